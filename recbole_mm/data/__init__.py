@@ -1,0 +1,1 @@
+"""File formats and the cache. This package knows neither RecBole nor the models."""

@@ -1,0 +1,75 @@
+"""The files of one run."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from recbole_mm.data.files import read_json, write_json
+from recbole_mm.errors import UserError
+
+FORMAT = 1
+
+_LOCK = ".lock"
+
+
+def fresh_folder(label: str) -> Path:
+    """Create a folder under `runs/` that no other run has."""
+    stem = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
+    for attempt in itertools.count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The lock ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK, blocking=False).acquire()
+    except Timeout as error:
+        raise UserError(f"Another process is working in {folder}.") from error
+    with lock:
+        for leftover in folder.glob(".partial-*"):
+            leftover.unlink()
+        yield
+
+
+def is_unused(folder: Path) -> bool:
+    return not folder.exists() or all(path.name == _LOCK or path.name.startswith(".partial-") for path in folder.iterdir())
+
+
+class RunFolder:
+    """Paths within a run folder, and its manifest, `run.json`."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = self.path / "run.json"
+        self.config = self.path / "config.yaml"
+        self.ids = self.path / "ids.json"
+        self.log = self.path / "run.log"
+        self.tensorboard = self.path / "tensorboard"
+        self.best = self.path / "best.pt"
+        self.last = self.path / "last.pt"
+        self.result = self.path / "result.json"
+
+    def write_manifest(self, **content: Any) -> None:
+        write_json(self.manifest, {"format": FORMAT, **content})
+
+    def read_manifest(self) -> dict[str, Any]:
+        if not self.manifest.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no {self.manifest.name}.")
+        manifest = read_json(self.manifest)
+        version = manifest.get("format") if isinstance(manifest, dict) else None
+        if version != FORMAT:
+            raise UserError(f"{self.path} has format {version}, and this recbole_mm reads format {FORMAT}. Upgrade recbole_mm.")
+        return manifest

@@ -1,0 +1,74 @@
+"""Dense layers that are faster on a CPU than torch's defaults."""
+
+import ctypes
+import platform
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# On x86, torch sends float32 products to MKL, which runs at less than half of oneDNN's speed on AMD processors.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+_MIN_ONEDNN_MULTIPLIES = 1 << 22
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # The public route, `to_mkldnn()`, copies both operands and the result.
+    return torch.ops.mkldnn._linear_pointwise(x.detach(), weight.detach(), bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _onednn_linear(grad, weight.T) if for_x else None,
+            _onednn_linear(grad.T, x.T) if for_weight else None,
+            grad.sum(0) if for_bias else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `x @ weight.T + bias` for matrices [n, d] and [m, d]."""
+    large = x.dim() == 2 and x.numel() * len(weight) >= _MIN_ONEDNN_MULTIPLIES
+    if _HAS_ONEDNN and large and x.is_cpu and x.dtype == weight.dtype == torch.float32:
+        return _OneDnnLinear.apply(x.contiguous(), weight.contiguous(), bias)
+    return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` through `linear`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
+    """`F.dropout`, with the rate rounded to a multiple of 1/65536 on a CPU so that one draw serves four entries."""
+    if not (x.is_cpu and training and 0 < rate < 1):
+        return F.dropout(x, rate, training)
+    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    draws = draws.view(torch.int16)[: x.numel()].view_as(x)
+    dropped = min(round(rate * 65536), 65535)
+    return x * draws.ge_(dropped - 32768).to(x.dtype).mul_(65536 / (65536 - dropped))
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed blocks.
+
+    By default it hands them back to the kernel, and a training step spends most of its time faulting them in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 1 << 30)
+        libc.mallopt(trim_threshold, 1 << 30)

@@ -1,0 +1,47 @@
+"""The graphs that recommenders build, and propagation over them."""
+
+import torch
+from torch import Tensor
+
+from recbole_mm.ops.graph import Graph, Pattern, take
+
+
+def bipartite(interactions: Graph) -> Graph:
+    """Turn R [U, I] into the symmetric [[0, R], [R^T, 0]] over users followed by items."""
+    (n_users, n_items), reverse = interactions.shape, interactions.T
+    offsets = torch.cat([interactions.pattern.offsets, reverse.pattern.offsets[1:] + len(interactions.cols)])
+    cols = torch.cat([interactions.cols + n_users, reverse.cols])
+    size = n_users + n_items
+    return Graph(Pattern(offsets, cols, (size, size)), torch.cat([interactions.weights, reverse.weights]))
+
+
+def neighbour_graph(neighbours: Tensor, weights: Tensor | None = None) -> Graph:
+    """Link row r to `neighbours[r]` [n, k]. Entries of 0 are padding and make no edge."""
+    rows, slots = neighbours.nonzero(as_tuple=True)
+    size = len(neighbours)
+    return Graph.from_edges(rows, neighbours[rows, slots], (size, size), None if weights is None else weights[rows, slots])
+
+
+def sample_edges(graph: Graph, odds: Tensor, count: int) -> Graph:
+    """Keep `count` edges, drawn without replacement in proportion to `odds` [edges]."""
+    # The smallest of these exponential waiting times are such a draw, with no limit on the number of edges.
+    waits = -torch.log1p(-torch.rand_like(odds)) / odds
+    kept = waits.topk(count, largest=False, sorted=False).indices
+    return Graph.from_edges(graph.rows[kept], graph.cols[kept], graph.shape, graph.weights[kept])
+
+
+def light_gcn(graph: Graph, x: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
+    """Return `rows` of the mean of x, Ax, ..., A^layers x."""
+    if layers == 0:
+        return take(x, rows)
+    inner = x
+    for _ in range(layers - 1):
+        inner = (graph @ inner).add_(x)
+    return (take(x, rows) + graph.times(inner, rows)) / (layers + 1)
+
+
+def row_differences(x: Tensor, first: Tensor, second: Tensor, scale: Tensor) -> Tensor:
+    """Return `scale[:, None] * (x[first] - x[second])` in one pass over the rows."""
+    offsets = torch.arange(0, 2 * len(first) + 1, 2, device=x.device)
+    pattern = Pattern(offsets, torch.stack([first, second], 1).flatten(), (len(first), len(x)))
+    return Graph(pattern, torch.stack([scale, -scale], 1).flatten()) @ x
