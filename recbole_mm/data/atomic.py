@@ -43,7 +43,9 @@ class Dialect:
     def split(self, cells: pd.Series) -> pd.Series:
         """One row for each element of a column of sequences, indexed by its line."""
         text = pa.array(cells)
-        lists = pc.ascii_split_whitespace(text) if self.seq_separator == " " else pc.split_pattern(text, self.seq_separator)
+        lists = (
+            pc.ascii_split_whitespace(text) if self.seq_separator == " " else pc.split_pattern(text, self.seq_separator)
+        )
         elements = pc.list_flatten(lists)
         if self.seq_separator != " ":
             elements = pc.ascii_trim_whitespace(elements)
@@ -72,7 +74,9 @@ def first_of_each_id(path: Path, ids: pd.Series, values: np.ndarray) -> np.ndarr
     for row in np.flatnonzero(repeated):
         first = firsts[codes[row]]
         if not np.array_equal(values[row], values[first]):
-            raise UserError(f"{path}, line {ids.index[row]}: item {ids.iloc[row]!r} has other values on line {ids.index[first]}.")
+            raise UserError(
+                f"{path}, line {ids.index[row]}: item {ids.iloc[row]!r} has other values on line {ids.index[first]}."
+            )
     return ~repeated
 
 

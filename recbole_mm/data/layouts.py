@@ -35,7 +35,7 @@ def _read_inter(path: Path, dialect: Dialect, wanted: Collection[str] | None) ->
     ids = [dialect.user, dialect.item]
     table = dialect.open(path, *ids)
     positions = {table.position(name) for name in ids}
-    others = {}
+    others: dict[int, str] = {}
     for name in [SPLIT, *(table.names if wanted is None else sorted(wanted))]:
         if name in table and table.position(name) not in positions and not table.type_of(name).endswith("seq"):
             others[table.position(name)] = others.get(table.position(name), name)

@@ -34,7 +34,9 @@ def read_matrix(path: Path, kinds: str = "fiub") -> np.ndarray:
         raise UserError(f"{path} is not a whole .npy file of plain numbers ({error}).") from error
     if matrix.ndim != 2 or matrix.dtype.kind not in kinds or not 0 < matrix.shape[1] <= MAX_WIDTH:
         what = "numbers" if "f" in kinds else "integers"
-        raise UserError(f"{path} holds {matrix.dtype} {matrix.shape}. It needs a row of up to {MAX_WIDTH:,} {what} per item.")
+        raise UserError(
+            f"{path} holds {matrix.dtype} {matrix.shape}. It needs a row of up to {MAX_WIDTH:,} {what} per item."
+        )
     return matrix
 
 
@@ -47,7 +49,9 @@ def read_id_list(path: Path, matrix: np.ndarray, encoding: str | None = None) ->
     ids = pd.Series(lines, range(1, len(lines) + 1)).str.strip()
     ids = ids[ids != ""]
     if len(ids) != len(matrix):
-        raise UserError(f"{path} lists {len(ids):,} ids for {len(matrix):,} vectors. It needs one id a line and no header.")
+        raise UserError(
+            f"{path} lists {len(ids):,} ids for {len(matrix):,} vectors. It needs one id a line and no header."
+        )
     first_of_each_id(path, ids, matrix)
     return ids.tolist()
 
@@ -77,9 +81,15 @@ class ModalityFiles:
         return sorted({name for name in names if name.lower() not in RESERVED} | set(self.columns))
 
     def read(self, name: str) -> Modality:
-        modality = self._from_files(name) if name in self.available() and name not in self.columns else self._from_item_file(name)
+        modality = (
+            self._from_files(name)
+            if name in self.available() and name not in self.columns
+            else self._from_item_file(name)
+        )
         if not any(array is not None and array.any() for array in (modality.vectors, modality.neighbours)):
-            raise UserError(f"{self.folder / modality.origin}: the modality {name!r} is empty for every item of the dataset.")
+            raise UserError(
+                f"{self.folder / modality.origin}: the modality {name!r} is empty for every item of the dataset."
+            )
         return modality
 
     def _path(self, ending: str) -> Path:
@@ -90,9 +100,13 @@ class ModalityFiles:
         used = []
         if (path := self._path(name)).is_file():
             table = self.dialect.open(path, self.dialect.item)
-            vector_column, neighbour_column = (self._only_column(table, kind, name) for kind in ("float_seq", "token_seq"))
+            vector_column, neighbour_column = (
+                self._only_column(table, kind, name) for kind in ("float_seq", "token_seq")
+            )
             if not (vector_column or neighbour_column):
-                raise UserError(f"{path} needs a column {name}:float_seq (vectors) or {name}:token_seq (nearest items).")
+                raise UserError(
+                    f"{path} needs a column {name}:float_seq (vectors) or {name}:token_seq (nearest items)."
+                )
             if vector_column:
                 vectors = self._gather(path, *read_vectors(table, vector_column, self.dialect))
             if neighbour_column:
@@ -115,10 +129,16 @@ class ModalityFiles:
         path, column = self._path("item"), self.columns.get(name, name)
         table = self.dialect.open(path, self.dialect.item) if path.is_file() or name in self.columns else None
         if table is None or (column not in table and name not in self.columns):
-            known = self.available() + [name for name in (table.names if table else []) if plain(name) != plain(self.dialect.item)]
-            raise UserError(f"{self.folder} has no modality {name!r}.{suggestion(name, known)} It has: {listing(known)}.")
+            known = self.available() + [
+                name for name in (table.names if table else []) if plain(name) != plain(self.dialect.item)
+            ]
+            raise UserError(
+                f"{self.folder} has no modality {name!r}.{suggestion(name, known)} It has: {listing(known)}."
+            )
         if table.type_of(column) == "float_seq":
-            return Modality(name, f"{path.name}, {column}", self._gather(path, *read_vectors(table, column, self.dialect)))
+            return Modality(
+                name, f"{path.name}, {column}", self._gather(path, *read_vectors(table, column, self.dialect))
+            )
         ids, cells = read_cells(table, column, self.dialect)
         texts = np.full(len(self.items), "", object)
         texts[self._positions(path, ids.tolist())] = cells.to_numpy()
@@ -148,9 +168,13 @@ class ModalityFiles:
         ids = [str(row) for row in range(len(matrix))]
         missing = self.items[1:].difference(ids)
         if len(missing):
-            raise UserError(f"{path} has rows for the item ids 0 to {len(ids) - 1:,}, and none for {listing(map(repr, missing), 3)}.")
+            raise UserError(
+                f"{path} has rows for items 0 to {len(ids) - 1:,}, and none for {listing(map(repr, missing), 3)}."
+            )
         if len(ids) >= len(self.items):
-            logger.warning("%s has %d rows for %d items. Row r is taken to be item r.", path, len(ids), len(self.items) - 1)
+            logger.warning(
+                "%s has %d rows for %d items. Row r is taken to be item r.", path, len(ids), len(self.items) - 1
+            )
         return ids
 
     def _gather(self, path: Path, ids: Sequence[str], matrix: np.ndarray) -> np.ndarray:

@@ -45,7 +45,9 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_unused(folder: Path) -> bool:
-    return not folder.exists() or all(path.name == _LOCK or path.name.startswith(".partial-") for path in folder.iterdir())
+    return not folder.exists() or all(
+        path.name == _LOCK or path.name.startswith(".partial-") for path in folder.iterdir()
+    )
 
 
 class RunFolder:
@@ -71,5 +73,7 @@ class RunFolder:
         manifest = read_json(self.manifest)
         version = manifest.get("format") if isinstance(manifest, dict) else None
         if version != FORMAT:
-            raise UserError(f"{self.path} has format {version}, and this recbole_mm reads format {FORMAT}. Upgrade recbole_mm.")
+            raise UserError(
+                f"{self.path} has format {version}, and this recbole_mm reads format {FORMAT}. Upgrade recbole_mm."
+            )
         return manifest

@@ -104,7 +104,9 @@ class Table:
         if len(found) > 1:
             raise UserError(f"{self.path} has two columns named {name!r}.")
         if not found:
-            raise UserError(f"{self.path} has no column {name!r}.{suggestion(name, self.names)} It has: {listing(self.names)}.")
+            raise UserError(
+                f"{self.path} has no column {name!r}.{suggestion(name, self.names)} It has: {listing(self.names)}."
+            )
         return found[0]
 
     def chunks(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:

@@ -19,7 +19,9 @@ def neighbour_graph(neighbours: Tensor, weights: Tensor | None = None) -> Graph:
     """Link row r to `neighbours[r]` [n, k]. Entries of 0 are padding and make no edge."""
     rows, slots = neighbours.nonzero(as_tuple=True)
     size = len(neighbours)
-    return Graph.from_edges(rows, neighbours[rows, slots], (size, size), None if weights is None else weights[rows, slots])
+    return Graph.from_edges(
+        rows, neighbours[rows, slots], (size, size), None if weights is None else weights[rows, slots]
+    )
 
 
 def sample_edges(graph: Graph, odds: Tensor, count: int) -> Graph:
@@ -42,6 +44,10 @@ def light_gcn(graph: Graph, x: Tensor, layers: int, rows: Tensor | None = None) 
 
 def row_differences(x: Tensor, first: Tensor, second: Tensor, scale: Tensor) -> Tensor:
     """Return `scale[:, None] * (x[first] - x[second])` in one pass over the rows."""
-    offsets = torch.arange(0, 2 * len(first) + 1, 2, device=x.device)
-    pattern = Pattern(offsets, torch.stack([first, second], 1).flatten(), (len(first), len(x)))
-    return Graph(pattern, torch.stack([scale, -scale], 1).flatten()) @ x
+    # Rows that are read in short pieces stay in the processor's cache.
+    pieces = x.shape[1] // 128 if x.shape[1] % 128 == 0 else 1
+    cols = torch.stack([first, second], 1)[:, None] * pieces + torch.arange(pieces, device=x.device)[:, None]
+    weights = torch.stack([scale, -scale], 1)[:, None].expand_as(cols)
+    offsets = torch.arange(0, cols.numel() + 1, 2, device=x.device)
+    graph = Graph(Pattern(offsets, cols.flatten(), (len(first) * pieces, len(x) * pieces)), weights.flatten())
+    return (graph @ x.view(len(x) * pieces, -1)).view(len(first), -1)

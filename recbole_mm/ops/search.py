@@ -66,7 +66,10 @@ def nearest_neighbours(vectors: Tensor, k: int, groups: Tensor | None = None) ->
     `groups` [n] gives equal rows equal numbers. They are then picked in rotation, so none of them becomes a hub.
     """
     device = vectors.device
-    cosines, neighbours = vectors.new_zeros((len(vectors), k)), torch.zeros((len(vectors), k), dtype=torch.long, device=device)
+    cosines, neighbours = (
+        vectors.new_zeros((len(vectors), k)),
+        torch.zeros((len(vectors), k), dtype=torch.long, device=device),
+    )
     rows = vectors.norm(dim=1).nonzero().flatten()
     if len(rows) == 0:
         return cosines, neighbours

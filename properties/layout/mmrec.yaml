@@ -1,0 +1,2 @@
+# Defaults for a folder in MMRec's layout.
+protocol: paper

@@ -1,0 +1,28 @@
+# Defaults for every model. They override RecBole's, and are overridden by the model's and the dataset's.
+
+seed: 999                    # changes training, never the split
+epochs: 1000
+stopping_step: 20
+train_batch_size: 2048
+lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs
+
+modalities: ~                # unset: all that the folder has
+modality_columns: {}         # modality -> column of the .item file
+shuffle_modalities: false    # hand each item another item's content, to test whether content helps
+
+eval_args:
+  split: auto                # the files' own split if they have one, else {RS: [0.8, 0.1, 0.1]}
+  group_by: user
+  order: RO
+  mode: full
+split_seed: 2020             # RecBole's default seed, which gives RecBole's default split
+valid_share: 0.03            # the share of training that becomes validation when the files' split has none
+holdout: both                # both | valid (the test split is trained on) | none (everything is)
+protocol: recbole            # recbole | paper
+metrics: [Recall, NDCG]
+topk: [10, 20]
+valid_metric: ~              # unset: the first metric at the largest cut-off
+metric_decimal_place: 6
+
+user_inter_num_interval: ~
+item_inter_num_interval: ~

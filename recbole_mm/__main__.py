@@ -1,0 +1,3 @@
+from recbole_mm.cli import main
+
+raise SystemExit(main())

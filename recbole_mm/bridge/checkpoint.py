@@ -1,0 +1,93 @@
+"""Checkpoints: RecBole's keys, but only tensors and plain data, with the id maps, and written atomically."""
+
+import json
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from recbole_mm.bridge.config import stored_settings
+from recbole_mm.data.files import replacing
+from recbole_mm.errors import UserError
+
+
+def _encoded(value: Any) -> Any:
+    if sparse.issparse(value):
+        matrix = value.tocsr()
+        return {
+            "csr": [torch.tensor(part) for part in (matrix.data, matrix.indices, matrix.indptr)],
+            "shape": list(map(int, matrix.shape)),
+        }
+    if isinstance(value, np.ndarray):
+        return {"ndarray": torch.tensor(np.asarray(value))}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decoded(value: Any) -> Any:
+    match value:
+        case {"csr": parts, "shape": shape}:
+            return sparse.csr_matrix(tuple(part.cpu().numpy() for part in parts), tuple(shape))
+        case {"ndarray": tensor}:
+            return tensor.cpu().numpy()
+    return value
+
+
+def save(path: Path, trainer: Any, epoch: int, **extra: Any) -> None:
+    model = trainer.model
+    other = {name: _encoded(value) for name, value in model.other_parameter().items()}
+    if hasattr(model, "id_maps"):
+        other["id_maps"] = json.dumps(model.id_maps)
+    content = {
+        "config": stored_settings(trainer.config),
+        "epoch": epoch,
+        "cur_step": trainer.cur_step,
+        "best_valid_score": float(trainer.best_valid_score),
+        "state_dict": model.state_dict(),
+        "other_parameter": other,
+        **extra,
+    }
+    with replacing(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # torch answers a failed write with an error of its own
+            raise error.__context__ or error from None
+
+
+def load(path: str | Path, device: torch.device | str = "cpu") -> dict[str, Any]:
+    try:
+        return torch.load(path, map_location=device, weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise UserError(f"{path} is damaged, or holds more than tensors and plain data. It was not loaded.") from error
+
+
+def restore(model: Any, content: dict[str, Any]) -> None:
+    known = {*getattr(model, "other_parameter_name", ()), "id_maps"}
+    model.load_other_parameter({name: value for name, value in content["other_parameter"].items() if name in known})
+    try:
+        model.load_state_dict(content["state_dict"])
+    except RuntimeError as error:
+        raise UserError(f"The checkpoint does not fit the model: {' '.join(str(error).split())}") from error
+
+
+def load_other_parameter(stock: Callable[..., None], model: Any, args: Any, kwargs: Any) -> None:
+    """Wraps the one call that every route of loading makes, to decode arrays and check the ids."""
+    other = dict((args[0] if args else kwargs["para"]) or {})
+    stored_ids = other.pop("id_maps", None)
+    if stored_ids and hasattr(model, "id_maps") and json.loads(stored_ids) != model.id_maps:
+        raise UserError(
+            "The dataset's users or items, or their order, are not those that the checkpoint was trained on."
+        )
+    stock({name: _decoded(value) for name, value in other.items()})
+
+
+def save_for_stock_trainer(trainer: Any, epoch: int, verbose: bool = True, saved_model_file: str | None = None) -> None:
+    """Replaces `Trainer._save_checkpoint`, whose pickled `Config` today's `torch.load` refuses."""
+    if trainer.config["single_spec"] or trainer.config["local_rank"] == 0:
+        path = Path(saved_model_file or trainer.saved_model_file)
+        save(path, trainer, epoch, optimizer=trainer.optimizer.state_dict())
+        if verbose:
+            trainer.logger.info("Saving current: %s", path)

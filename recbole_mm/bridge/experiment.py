@@ -1,0 +1,58 @@
+"""From a config to its data and its model, through RecBole's own pipeline."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from recbole.data import create_dataset, data_preparation
+from recbole.utils import get_model, init_seed
+
+from recbole_mm.bridge import checkpoint, registry
+from recbole_mm.bridge.config import PluginConfig, restore_config
+from recbole_mm.errors import UserError
+
+
+@dataclass(frozen=True)
+class Data:
+    """A dataset and RecBole's loaders for its three splits."""
+
+    dataset: Any
+    train: Any
+    valid: Any
+    test: Any
+
+    def fingerprint(self, model: Any) -> dict[str, Any]:
+        """Hashes of all that a model was given."""
+        modalities = {name: self.dataset.modalities()[name].fingerprint for name in getattr(model, "modalities", ())}
+        return {"interactions": self.dataset.fingerprint(), "modalities": modalities}
+
+
+def load_data(config: Any, dataset: Any = None) -> Data:
+    """Make loaders, for a `dataset` already read under the same data settings if one is given."""
+    init_seed(config["seed"], config["reproducibility"])
+    dataset = create_dataset(config) if dataset is None else dataset
+    return Data(dataset, *data_preparation(config, dataset))
+
+
+def build_model(config: Any, data: Data) -> Any:
+    """Build the model on the training split alone."""
+    init_seed(config["seed"], config["reproducibility"])
+    if not isinstance(config, PluginConfig):
+        return get_model(config["model"])(config, data.train.dataset).to(config["device"])
+    model_class = registry.model_class(config["model"])
+    if model_class.input_type.name == "PAIRWISE" and config["train_neg_sample_args"]["distribution"] == "none":
+        raise UserError(f"Setting train_neg_sample_args: {config['model']} needs sampled negatives.")
+    model = model_class(config, data.train.dataset).to(config["device"])
+    model.id_maps = data.train.dataset.id_maps()
+    return model
+
+
+def load_data_and_model(model_file: str) -> tuple[Any, ...]:
+    """RecBole's function of this name, for checkpoints that hold no pickled `Config`."""
+    content = checkpoint.load(model_file)
+    config = restore_config(content["config"])
+    data = load_data(config)
+    model = build_model(config, data)
+    checkpoint.restore(
+        model, checkpoint.load(model_file, config["device"]) if config["device"].type != "cpu" else content
+    )
+    return config, model.eval(), data.dataset, data.train, data.valid, data.test

@@ -1,0 +1,73 @@
+"""What `import recbole_mm` does to RecBole.
+
+RecBole's entry points treat a run as ours if the model is ours, or if the dataset is in a layout that only we read.
+All other runs keep RecBole's settings, data handling and trainers, and gain only the fixes.
+"""
+
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import recbole.config
+import recbole.data.dataset
+import recbole.data.utils
+import recbole.trainer
+import wrapt
+from recbole.model.abstract_recommender import AbstractRecommender
+
+from recbole_mm.bridge import builtin_models, checkpoint, compat, loaders, registry
+from recbole_mm.bridge.config import PluginConfig
+from recbole_mm.bridge.dataset import open_dataset
+
+
+def _adopt_config(stock: Callable[..., None], config: Any, args: Any, kwargs: Any) -> None:
+    stock(*args, **kwargs)
+    if type(config) is recbole.config.Config and PluginConfig.claims(config):
+        config.__class__ = PluginConfig
+
+
+def _if_ours(ours: Callable[..., Any]) -> Callable[..., Any]:
+    """A wrapper for a function whose first argument is the config."""
+
+    def dispatch(stock: Callable[..., Any], _: None, args: Any, kwargs: Any) -> Any:
+        config = args[0] if args else kwargs["config"]
+        return (ours if isinstance(config, PluginConfig) else stock)(*args, **kwargs)
+
+    return dispatch
+
+
+def _load_data_and_model(model_file: str) -> Any:
+    from recbole_mm.bridge.experiment import load_data_and_model
+
+    return load_data_and_model(model_file)
+
+
+def _report_to_ray(**metrics: Any) -> None:
+    from ray import tune
+    from ray.tune.trainable.trainable_fn_utils import _in_tune_session
+
+    if _in_tune_session():
+        tune.report(metrics)
+
+
+def _mend_quick_start(module: ModuleType) -> None:
+    # The code is swapped, not the name, because users often import the function before they import recbole_mm.
+    module.load_data_and_model.__code__ = _load_data_and_model.__code__
+    vars(module)["tune"] = SimpleNamespace(report=_report_to_ray)
+
+
+def install() -> None:
+    compat.install()
+    builtin_models.install()
+    wrapt.wrap_function_wrapper(recbole.config.Config, "_load_internal_config_dict", _adopt_config)
+    wrapt.wrap_function_wrapper(recbole.data.utils, "create_samplers", _if_ours(loaders.create_samplers))
+    wrapt.wrap_function_wrapper(AbstractRecommender, "load_other_parameter", checkpoint.load_other_parameter)
+    recbole.trainer.Trainer._save_checkpoint = checkpoint.save_for_stock_trainer
+    wrapt.register_post_import_hook(_mend_quick_start, "recbole.quick_start.quick_start")
+
+    def Dataset(config: Any) -> Any:
+        return open_dataset(config) if isinstance(config, PluginConfig) else recbole.data.dataset.Dataset(config)
+
+    for name in registry.builtin_names():
+        setattr(recbole.data.dataset, f"{name}Dataset", Dataset)
+    registry.register_installed()

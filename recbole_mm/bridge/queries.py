@@ -1,0 +1,99 @@
+"""What an evaluation ranks, taken from one of RecBole's evaluation loaders."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from recbole.data.dataloader import FullSortEvalDataLoader
+from scipy.sparse import csr_array
+
+from recbole_mm.data.layouts import PHASES
+
+
+def _matrix(rows: list[np.ndarray], n_items: int) -> csr_array:
+    offsets = np.cumsum([0, *map(len, rows)])
+    matrix = csr_array((np.ones(offsets[-1], bool), np.concatenate(rows), offsets), (len(rows), n_items))
+    matrix.sum_duplicates()
+    return matrix
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Each row is one ranked list: over all items but the `hidden` ones, or over the `candidates`."""
+
+    user_field: str
+    item_field: str
+    users: np.ndarray
+    positives: csr_array  # [queries, items]
+    hidden: csr_array | None = None
+    candidates: csr_array | None = None
+    ties_lose: bool = False
+
+
+def queries_of(loader: Any) -> Queries:
+    """The loader's queries. They are built once, except under RecBole's protocol of fresh negatives each time."""
+    if "queries" in vars(loader):
+        return loader.queries
+    dataset = loader.dataset
+    fields, users = (dataset.uid_field, dataset.iid_field), np.asarray(loader.uid_list)
+    positives = csr_array(dataset.inter_matrix(), dtype=bool)[users]
+    if isinstance(loader, FullSortEvalDataLoader):
+        history = [items.numpy() for items in loader.uid2history_item[users]]
+        loader.queries = Queries(*fields, users, positives, hidden=_matrix(history, dataset.item_num))
+    elif loader.config["protocol"] == "paper":
+        loader.queries = _fixed_candidates(loader)
+    else:
+        draw = loader._sampler.sample_by_user_ids
+        negatives = [
+            draw(np.full(loader.uid2items_num[user], user), None, loader.neg_sample_num).numpy() for user in users
+        ]
+        return Queries(*fields, users, positives, candidates=positives + _matrix(negatives, dataset.item_num))
+    return loader.queries
+
+
+def _fixed_candidates(loader: Any) -> Queries:
+    """One query a held-out interaction, with distinct negatives that depend only on the data and `split_seed`."""
+    dataset, sampler = loader.dataset, loader._sampler
+    held_out = csr_array(dataset.inter_matrix(), dtype=bool)
+    users, items = held_out.nonzero()
+    known = sampler.known[sampler.phase]
+    odds = None
+    if sampler.distribution == "popularity":
+        odds = sampler.known["train"].sum(0) + 1e-9
+    rng = np.random.default_rng([loader.config["split_seed"], PHASES.index(sampler.phase)])
+    negatives = []
+    for user in users:
+        own = known.indices[known.indptr[user] : known.indptr[user + 1]]
+        count = min(loader.neg_sample_num + len(own), dataset.item_num - 1)
+        drawn = 1 + rng.choice(
+            dataset.item_num - 1, count, replace=False, p=None if odds is None else odds[1:] / odds[1:].sum()
+        )
+        negatives.append(drawn[~np.isin(drawn, own)][: loader.neg_sample_num])
+    positives = _matrix(list(items[:, None]), dataset.item_num)
+    candidates = positives + _matrix(negatives, dataset.item_num)
+    return Queries(
+        dataset.uid_field, dataset.iid_field, users.astype(np.int64), positives, candidates=candidates, ties_lose=True
+    )
+
+
+def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:
+    """How test figures are made, for `result.json` and the closing table."""
+    mode, paper = config["eval_args"]["mode"]["test"], config["protocol"] == "paper"
+    candidates, masked = "all items", "training items" if paper else "training and validation items"
+    if mode == "labeled":
+        candidates = "the labelled test rows"
+    elif mode != "full":
+        kind = "uniform" if mode.startswith("uni") else "popularity-weighted"
+        candidates = f"each positive with {mode[3:]} {kind} negatives" + (
+            ", fixed, ties ranked against it" if paper else ""
+        )
+        masked = "training and validation items" if paper else masked
+    return {
+        "name": config["protocol"],
+        "split": str(dataset.split_rule),
+        "split_seed": config["split_seed"],
+        "holdout": config["holdout"],
+        "candidates": candidates,
+        "masked": "nothing" if config["repeatable"] else masked,
+        "selected_by": f"validation {config['valid_metric'].lower()}",
+    }

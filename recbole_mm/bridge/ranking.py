@@ -1,0 +1,102 @@
+"""Ranking items for queries in large batches, and handing the hits to RecBole's own metrics."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.evaluator import Collector, Evaluator
+from recbole.evaluator.collector import DataStruct
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from recbole_mm import ops
+from recbole_mm.bridge.queries import Queries
+from recbole_mm.errors import UserError
+
+_SCORES_PER_BATCH = {"cpu": 1 << 22, "cuda": 1 << 27}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    queries: Queries
+    items: np.ndarray  # [queries, k], best first
+    hits: np.ndarray  # [queries, k]
+    metrics: dict[str, float]  # not rounded
+
+
+def _entries(matrix: csr_array, start: int, stop: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    offsets = matrix.indptr[start : stop + 1]
+    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return torch.from_numpy(rows).to(device), torch.from_numpy(matrix.indices[offsets[0] : offsets[-1]]).to(
+        device, torch.long
+    )
+
+
+class Ranker:
+    """Gives the numbers of RecBole's `Trainer.evaluate` for every ranking metric."""
+
+    def __init__(self, config: Any) -> None:
+        self.config, self.device = config, config["device"]
+        unrounded = copy.copy(config)
+        unrounded.final_config_dict = config.final_config_dict | {"metric_decimal_place": 15}
+        self.evaluator = Evaluator(unrounded)
+
+    def _scores(self, model: Any, queries: Queries, start: int, stop: int) -> Tensor:
+        """Scores [batch, I], with -inf for all that may not be ranked."""
+        users = torch.from_numpy(queries.users[start:stop]).to(self.device)
+        shape = (len(users), queries.positives.shape[1])
+        allowed = None if queries.candidates is None else _entries(queries.candidates, start, stop, self.device)
+        try:
+            scores = model.full_sort_predict(Interaction({queries.user_field: users})).to(self.device).reshape(shape)
+            if allowed:
+                scores = torch.full_like(scores, -math.inf).index_put_(allowed, scores[allowed])
+        except NotImplementedError:
+            rows, items = allowed or torch.ones(shape, device=self.device).nonzero(as_tuple=True)
+            scores = torch.full(shape, -math.inf, device=self.device)
+            for row, item in zip(
+                *(index.split(self.config["eval_batch_size"]) for index in (rows, items)), strict=True
+            ):
+                scores[row, item] = model.predict(
+                    Interaction({queries.user_field: users[row], queries.item_field: item})
+                ).flatten()
+        scores[:, 0] = -math.inf
+        if queries.hidden is not None:
+            scores[_entries(queries.hidden, start, stop, self.device)] = -math.inf
+        if queries.ties_lose:
+            positives = _entries(queries.positives, start, stop, self.device)
+            scores[positives] = scores[positives].nextafter(scores.new_tensor(-math.inf))
+        return scores
+
+    @torch.no_grad()
+    def rank(self, model: Any, queries: Queries, train_data: Any) -> Ranking:
+        """Rank with a model in evaluation mode. `train_data` serves the metrics that need item popularity."""
+        n_queries, n_items = queries.positives.shape
+        k = max(self.config["topk"])
+        if k >= n_items:
+            raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
+        collector = Collector(self.config)
+        if train_data is not None:
+            collector.data_collect(train_data)
+        step = max(1, max(_SCORES_PER_BATCH[self.device.type], self.config["eval_batch_size"]) // n_items)
+        tops = []
+        for start in range(0, n_queries, step):
+            scores = self._scores(model, queries, start, start + step)
+            if collector.register.need("rec.meanrank"):  # needs the whole order, so RecBole collects it
+                collector.eval_batch_collect(
+                    scores, None, *_entries(queries.positives, start, start + step, self.device)
+                )
+            tops.append(ops.top_k(scores, k))
+        values, items = (torch.cat(parts).cpu() for parts in zip(*tops, strict=True))
+        if not values[:, 0].isfinite().all():
+            raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
+        hits = queries.positives[np.arange(n_queries).repeat(k), items.numpy().flatten()].reshape(n_queries, k)
+
+        struct: DataStruct = collector.data_struct
+        struct.set("rec.items", items)
+        struct.set("rec.topk", torch.from_numpy(np.column_stack([hits, np.diff(queries.positives.indptr)])))
+        metrics = {name: float(value) for name, value in self.evaluator.evaluate(struct).items()}
+        return Ranking(queries, items.numpy(), hits, metrics)

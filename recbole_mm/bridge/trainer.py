@@ -1,0 +1,282 @@
+"""RecBole's `Trainer`, faster and safer."""
+
+import logging
+import math
+import random
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import recbole.trainer.trainer as stock
+import torch
+from recbole.utils import EvaluatorType, ModelType
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from recbole_mm import ops
+from recbole_mm.bridge import checkpoint
+from recbole_mm.bridge.queries import queries_of
+from recbole_mm.bridge.ranking import Ranker, Ranking
+from recbole_mm.data.run_folder import RunFolder
+from recbole_mm.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """How far training has come. Epochs count from 1."""
+
+    epochs: list[dict[str, Any]] = field(default_factory=list)  # losses, seconds and validation score of each
+    best_epoch: int = 0
+    best_valid_result: dict[str, Any] | None = None
+    stopped: bool = False
+
+
+@contextmanager
+def _repeatable(enabled: bool) -> Iterator[None]:
+    """Without this, the gradient of plain indexing adds up in an order that depends on the threads."""
+    settings: Any = torch.utils.deterministic
+    mode, fill = torch.get_deterministic_debug_mode(), settings.fill_uninitialized_memory
+    if enabled:
+        torch.set_deterministic_debug_mode(max(mode, 1))
+        settings.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        settings.fill_uninitialized_memory = fill
+
+
+class Trainer(stock.Trainer):
+    """Given a run folder it writes only there, and keeps the last epoch too, from which it can resume exactly."""
+
+    eval_step: int
+    cur_step: int
+    best_valid_score: float
+
+    def __init__(self, config: Any, model: Any) -> None:
+        super().__init__(config, model)
+        self.saved_model_file: str = self.saved_model_file.replace(".pth", f"-{secrets.token_hex(4)}.pth")
+        ops.keep_freed_memory()
+        if config["MODEL_TYPE"] == ModelType.TRADITIONAL:
+            self.epochs, self.eval_step = 1, min(self.eval_step, 1)
+        self.folder: RunFolder | None = None
+        self.progress = Progress()
+        self.ranker = Ranker(config)
+        self.train_data: Any = None
+        self.rankings: dict[str, Ranking] = {}  # of the latest evaluation, by domain; "" if there is one domain
+
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
+        optimizer = super()._build_optimizer(**kwargs)
+        if isinstance(optimizer, torch.optim.Adam):
+            for group in optimizer.param_groups:
+                group["fused"] = True
+        return optimizer
+
+    def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
+        """Return the sum of each loss term. Unlike RecBole's loop, no step reads a number back from the device."""
+        if self.enable_amp or self.enable_scaler or not self.config["single_spec"]:
+            return super()._train_epoch(train_data, epoch_idx, loss_func)
+        self.model.train()
+        totals = []
+        for interaction in tqdm(
+            train_data, unit="batch", leave=False, delay=5, disable=None if show_progress else True
+        ):
+            self.optimizer.zero_grad()
+            losses = (loss_func or self.model.calculate_loss)(interaction.to(self.device))
+            terms = torch.stack([term.reshape(()) for term in (losses if isinstance(losses, tuple) else (losses,))])
+            terms.sum().backward()
+            if self.clip_grad_norm:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
+            self.optimizer.step()
+            totals.append(terms.detach())
+        sums = torch.stack(totals).sum(0).tolist()
+        return tuple(sums) if len(sums) > 1 else sums[0]
+
+    def _train(self, epoch: int, show_progress: bool) -> dict[str, Any]:
+        if self.config["lr_decay"]:
+            factor, span = self.config["lr_decay"]
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.learning_rate * factor ** ((epoch - 1) / span)
+        start = perf_counter()
+        with _repeatable(self.config["reproducibility"] and self.device.type == "cpu"):
+            sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
+        names = getattr(self.model, "loss_terms", None) or [
+            f"loss{n + 1}" if len(sums) > 1 else "loss" for n in range(len(sums))
+        ]
+        losses = dict(zip(names, (sums / len(self.train_data)).tolist(), strict=True))
+        for name, value in losses.items():
+            if not math.isfinite(value):
+                raise UserError(f"Training diverged: in epoch {epoch} the {name} term is {value}. Lower learning_rate.")
+            self.tensorboard.add_scalar(f"loss/{name}", value, epoch)
+        self.train_loss_dict[epoch - 1] = float(sums.sum())
+        return {"epoch": epoch, "losses": losses, "train_seconds": perf_counter() - start}
+
+    def _validate(self, valid_data: Any, epoch: int) -> dict[str, Any]:
+        start = perf_counter()
+        results = self._measure(valid_data)
+        score = float(np.mean([metrics[self.valid_metric] for metrics in results.values()]))
+        self.tensorboard.add_scalar(f"valid/{self.valid_metric}", score, epoch)
+        self.cur_step += 1
+        if score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score:
+            self.best_valid_score, self.cur_step = score, 0
+            self.progress.best_epoch, self.progress.best_valid_result = epoch, self._rounded(results)
+        self.progress.stopped = self.cur_step > self.stopping_step
+        return {"valid_score": score, "valid_seconds": perf_counter() - start}
+
+    def fit(
+        self,
+        train_data: Any,
+        valid_data: Any = None,
+        verbose: bool = True,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], None] | None = None,
+    ) -> tuple[float, dict[str, Any] | None]:
+        """Train until validation stops improving. Without validation, the last epoch is the best."""
+        self.train_data, progress = train_data, self.progress
+        if self.config["train_neg_sample_args"]["dynamic"]:
+            train_data.get_model(self.model)
+        validating = bool(valid_data) and self.eval_step > 0
+        warmup = min(getattr(self.model, "warmup_epochs", 0), self.epochs - 1)
+        bar = tqdm(
+            initial=self.start_epoch,
+            total=self.epochs,
+            unit="epoch",
+            leave=False,
+            disable=None if show_progress else True,
+        )
+        with bar, self.tensorboard:
+            for epoch in range(self.start_epoch + 1, self.epochs + 1):
+                if progress.stopped:
+                    break
+                record = self._train(epoch, show_progress)
+                if not validating:
+                    progress.best_epoch = epoch
+                elif epoch > warmup and (epoch % self.eval_step == 0 or epoch == self.epochs):
+                    record |= self._validate(valid_data, epoch)
+                progress.epochs.append(record)
+                if saved:
+                    self._save(epoch)
+                self._report(record, bar, verbose)
+                if callback_fn and "valid_score" in record:
+                    callback_fn(epoch - 1, record["valid_score"])
+        self.best_valid_result = progress.best_valid_result
+        return self.best_valid_score, self.best_valid_result
+
+    def _report(self, record: dict[str, Any], bar: tqdm, verbose: bool) -> None:
+        line = ", ".join(f"{name} {value:.4g}" for name, value in record["losses"].items())
+        status = f"loss {sum(record['losses'].values()):.4f}"
+        if "valid_score" in record:
+            status = f"{self.valid_metric} {record['valid_score']:.4f}"
+            status += f" (best {self.best_valid_score:.4f}, epoch {self.progress.best_epoch})"
+            line += f"; valid {status}"
+        bar.set_postfix_str(status, refresh=False)
+        bar.update()
+        self.wandblogger.log_metrics(record["losses"] | {"train_step": record["epoch"]}, head="train")
+        if verbose:
+            logger.info(
+                "Epoch %d, %.1f s: %s",
+                record["epoch"],
+                record["train_seconds"],
+                line,
+                extra={"on_bar": not bar.disable},
+            )
+
+    def _save(self, epoch: int) -> None:
+        """The best goes first: after a kill between the two, the epoch is trained again to the same result."""
+        if self.folder is None:
+            if self.progress.best_epoch == epoch:
+                self._save_checkpoint(epoch - 1, verbose=False)
+            return
+        if self.progress.best_epoch == epoch:
+            checkpoint.save(self.folder.best, self, epoch - 1)
+        numpy_state: Any = np.random.get_state()
+        states = {
+            "python": random.getstate(),
+            "numpy": [np.asarray(part).tolist() for part in numpy_state],
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
+            "loader": self.train_data.generator.get_state(),
+        }
+        checkpoint.save(
+            self.folder.last,
+            self,
+            epoch - 1,
+            optimizer=self.optimizer.state_dict(),
+            progress=asdict(self.progress),
+            random=states,
+        )
+
+    def resume(self, path: Path, train_data: Any) -> None:
+        """Take up the state of a run folder's last checkpoint."""
+        content = checkpoint.load(path, self.device)
+        checkpoint.restore(self.model, content)
+        self.optimizer.load_state_dict(content["optimizer"])
+        self.start_epoch, self.cur_step = content["epoch"] + 1, content["cur_step"]
+        self.best_valid_score, self.progress = content["best_valid_score"], Progress(**content["progress"])
+        states = content["random"]
+        random.setstate(states["python"])
+        np.random.set_state(tuple(states["numpy"]))
+        torch.set_rng_state(states["torch"].cpu())
+        if states["cuda"] is not None and self.device.type == "cuda":
+            torch.cuda.set_rng_state(states["cuda"].cpu(), self.device)
+        train_data.generator.set_state(states["loader"].cpu())
+
+    def _measure(self, eval_data: Any) -> dict[str, dict[str, float]]:
+        if self.eval_type == EvaluatorType.VALUE:
+            return {"": super().evaluate(eval_data, load_best_model=False)}
+        self.model.eval()
+        self.rankings = {"": self.ranker.rank(self.model, queries_of(eval_data), self.train_data)}
+        return {domain: ranking.metrics for domain, ranking in self.rankings.items()}
+
+    def _rounded(self, results: dict[str, dict[str, float]]) -> dict[str, Any]:
+        places = self.config["metric_decimal_place"]
+        rounded = {
+            domain: {name: round(float(value), places) for name, value in metrics.items()}
+            for domain, metrics in results.items()
+        }
+        return rounded.get("", rounded)
+
+    def evaluate(
+        self, eval_data: Any, load_best_model: bool = True, model_file: str | None = None, show_progress: bool = False
+    ) -> dict[str, Any] | None:
+        if load_best_model:
+            checkpoint.restore(self.model, checkpoint.load(model_file or self.saved_model_file, self.device))
+        if not eval_data:
+            return None
+        result = self._rounded(self._measure(eval_data))
+        self.wandblogger.log_eval_metrics(result, head="eval")
+        return result
+
+
+class _NCLTrainer(stock.NCLTrainer, Trainer):
+    """NCL's own `fit` differs only in clustering before each epoch."""
+
+    fit = Trainer.fit
+
+    def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
+        if epoch_idx % self.num_m_step == 0:
+            self.model.e_step()
+        return super()._train_epoch(train_data, epoch_idx, loss_func)
+
+
+class _RecVAETrainer(stock.RecVAETrainer, Trainer):
+    """RecVAE's alternating epochs."""
+
+
+def create_trainer(config: Any, model: Any, folder: RunFolder) -> Trainer:
+    """Our trainer, with RecBole's own epoch for the two models that have one."""
+    with patch.multiple(
+        stock, get_tensorboard=lambda _: SummaryWriter(str(folder.tensorboard)), ensure_dir=lambda _: None
+    ):
+        trainer = {"NCL": _NCLTrainer, "RecVAE": _RecVAETrainer}.get(config["model"], Trainer)(config, model)
+    trainer.folder, trainer.saved_model_file = folder, str(folder.best)
+    return trainer

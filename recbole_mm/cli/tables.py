@@ -1,0 +1,23 @@
+"""Results as text for a terminal."""
+
+from typing import Any
+
+
+def result_table(result: dict[str, Any]) -> str:
+    """A run's validation and test figures, under the protocol that made them."""
+    from tabulate import tabulate
+
+    rows = []
+    for split, key in (("valid", "best_valid_result"), ("test", "test_result")):
+        metrics = result.get(key) or {}
+        domains = metrics if "target" in metrics else {"": metrics}
+        rows += [{"": f"{split} {domain}".strip(), **values} for domain, values in domains.items() if values]
+    protocol = result["protocol"]
+    lines = [f"{result['model']} on {result['dataset']}, seed {result['seed']}, epoch {result['best_epoch']}"]
+    if rows:
+        lines += [
+            tabulate(rows, headers="keys", floatfmt=".4f"),
+            f"Protocol '{protocol['name']}'. Split: {protocol['split']}. Candidates: {protocol['candidates']}.",
+            f"Masked at test: {protocol['masked']}. Epoch chosen by {protocol['selected_by']}.",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,88 @@
+"""The base of multimodal models, and the parts that they build from."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+from torch import Tensor, nn
+
+from recbole_mm import ops
+from recbole_mm.errors import UserError, listing
+from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
+
+
+class Features(nn.Module):
+    """One modality's item vectors, [I, width]. They enter a checkpoint only if they are trained."""
+
+    table: Tensor
+    present: Tensor  # [I], 1 for an item that has a vector and 0 for one that has none
+
+    def __init__(self, name: str, vectors: Tensor, trained: bool) -> None:
+        super().__init__()
+        self.name, self.width = name, vectors.shape[1]
+        self.register_buffer("present", vectors.norm(dim=1).sign(), persistent=False)
+        if trained:
+            self.table = nn.Parameter(vectors.clone())
+        else:
+            self.register_buffer("table", vectors, persistent=False)
+
+
+class FeatureList(nn.ModuleList):
+    """The `Features` of each modality that has vectors."""
+
+    def __iter__(self) -> Iterator[Features]:
+        return super().__iter__()  # type: ignore[return-value]
+
+
+class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
+    """A general recommender that also sees item content.
+
+    A subclass sets `settings_class`, and gives `forward() -> (users [U, d], items [I, d])` and `calculate_loss`.
+    Row 0 of both is RecBole's padding. "Nodes" are the users followed by the items.
+    """
+
+    input_type = InputType.PAIRWISE
+    needs_vectors = True  # False if neighbour lists alone can serve the model
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        self.interactions = interaction_graph(dataset, self.device)
+        modalities = dataset.modalities()
+        self.modalities = [name for name, m in modalities.items() if m.vectors is not None or not self.needs_vectors]
+        if not self.modalities:
+            name = type(self).__name__
+            cause = f"{listing(modalities)} have neighbour lists only" if modalities else "it has no modality"
+            raise UserError(
+                f"{name} needs item vectors, and in {dataset.dataset_path} {cause}. Add a file such as "
+                f"{dataset.dataset_name}.text or text_feat.npy, or name columns of .item in `modalities`."
+            )
+        for name in modalities:
+            if name not in self.modalities:
+                self.logger.warning("%s leaves out %s, which has no vectors.", type(self).__name__, name)
+
+    def load_features(self, dataset: Any, trained: bool = False) -> FeatureList:
+        modalities = (dataset.modalities()[name] for name in self.modalities)
+        return FeatureList(
+            Features(m.name, torch.from_numpy(m.vectors), trained) for m in modalities if m.vectors is not None
+        )
+
+    def content_graph(self, dataset: Any, modality: str, k: int, weighted: bool = False) -> ops.Graph:
+        """A modality's normalised kNN graph [I, I], whose edges weigh max(cosine, 0) if `weighted` and else 1."""
+        cosines, neighbours = dataset.item_neighbours(modality, k, weighted)
+        return ops.neighbour_graph(neighbours, cosines.clamp_min(0) if weighted else None).normalized()
+
+    def node_embedding(self, width: int) -> nn.Parameter:
+        """One table for all nodes, whose user and item parts are each Xavier uniform."""
+        parts = [nn.init.xavier_uniform_(torch.empty(size, width)) for size in (self.n_users, self.n_items)]
+        return nn.Parameter(torch.cat(parts))
+
+    def split_nodes(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        return nodes[: self.n_users], nodes[self.n_users :]
+
+    def batch_nodes(self, interaction: Interaction) -> Tensor:
+        """The node numbers of a batch's users, then of its positive items, then of its negative items."""
+        items = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+        return torch.cat([interaction[self.USER_ID], items + self.n_users])

@@ -1,0 +1,60 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+YAML_PACKAGES = {"recbole_mm.properties": "properties", "recbole_mm.dataset_configs": "dataset_configs"}
+
+setup(
+    name="recbole_mm",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "recbole_mm" / "__init__.py").read_text("utf-8"))[0],
+    description="Multimodal and cross-domain recommendation for RecBole",
+    long_description=(HERE / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["recbole_mm*"]),
+        *YAML_PACKAGES,
+        "recbole_mm.properties.model",
+        "recbole_mm.properties.layout",
+    ],
+    package_dir=YAML_PACKAGES,
+    package_data={"": ["*.yaml", "*.html", "*.jinja", "py.typed"]},
+    install_requires=[
+        "recbole==1.2.0",  # 1.2.1 pins a Ray that has no wheels for current Python and needs numpy 1
+        "kmeans-pytorch",  # RecBole imports these two without declaring them
+        "psutil",
+        "pandas>=2,<3",  # on pandas 3, RecBole's chained fillna silently does nothing
+        "torch>=2.5",
+        "numpy>=2.2",
+        "scipy>=1.15",
+        "ray[tune]>=2.50",
+        "hyperopt>=0.3",
+        "scikit-learn",
+        "pyarrow",
+        "pydantic>=2",
+        "pyyaml",
+        "safetensors",
+        "filelock>=3.14",
+        "platformdirs",
+        "tabulate",
+        "tensorboard",
+        "tqdm",
+        "wrapt",
+    ],
+    extras_require={
+        "dev": [
+            "pytest",
+            "hypothesis",
+            "ruff",
+            "mypy",
+            "import-linter",
+            "types-PyYAML",
+            "types-tqdm",
+            "types-tabulate",
+        ],
+    },
+    entry_points={"console_scripts": ["recbole-mm=recbole_mm.cli:main"]},
+)
