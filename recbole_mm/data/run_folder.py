@@ -63,6 +63,7 @@ class RunFolder:
         self.best = self.path / "best.pt"
         self.last = self.path / "last.pt"
         self.result = self.path / "result.json"
+        self.test_ranks = self.path / "test_ranks.npz"
 
     def write_manifest(self, **content: Any) -> None:
         write_json(self.manifest, {"format": FORMAT, **content})

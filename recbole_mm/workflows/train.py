@@ -10,14 +10,16 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 
 import recbole_mm
 from recbole_mm.bridge.config import Config, stored_settings
 from recbole_mm.bridge.experiment import build_model, load_data
+from recbole_mm.bridge.outputs import ranking_arrays
 from recbole_mm.bridge.queries import describe_protocol
 from recbole_mm.bridge.trainer import create_trainer
-from recbole_mm.data.files import write_json, write_yaml
+from recbole_mm.data.files import replacing, write_json, write_yaml
 from recbole_mm.data.run_folder import FORMAT, RunFolder, fresh_folder, is_unused, locked
 from recbole_mm.errors import UserError
 from recbole_mm.workflows.logs import logging_run
@@ -126,6 +128,9 @@ def train(
             | {f"{part}_epochs": _column(progress.epochs, f"{part}_seconds") for part in ("train", "valid")},
             "epochs": progress.epochs,
         }
+        if result["test_result"] and trainer.rankings:
+            with replacing(folder.test_ranks) as partial:
+                np.savez(partial, allow_pickle=False, **ranking_arrays(trainer.rankings, data.train.dataset))
         if test:
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
