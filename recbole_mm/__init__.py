@@ -14,6 +14,7 @@ from recbole_mm.errors import UserError
 __version__ = "0.1.0"
 
 _MODULES = {
+    "interaction_weights": "workflows.weights",
     "register": "bridge.registry",
     "run": "workflows.train",
 }

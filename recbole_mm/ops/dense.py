@@ -72,3 +72,23 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 1 << 30)
         libc.mallopt(trim_threshold, 1 << 30)
+
+
+class _Normalize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        scale = x.norm(dim=-1, keepdim=True).clamp_min_(1e-12).reciprocal_()
+        unit = x * scale
+        ctx.save_for_backward(unit, scale)
+        return unit
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        unit, scale = ctx.saved_tensors
+        result = grad * unit
+        return torch.addcmul(grad, unit, result.sum(-1, keepdim=True), value=-1, out=result).mul_(scale)
+
+
+def normalize(x: Tensor) -> Tensor:
+    """`F.normalize` over the last dimension, with a gradient that takes fewer passes."""
+    return _Normalize.apply(x)

@@ -1,0 +1,35 @@
+"""The weight that a trained GRCN gives each training interaction."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_mm.bridge.experiment import load_data_and_model
+from recbole_mm.data.run_folder import RunFolder
+from recbole_mm.errors import UserError
+
+
+def interaction_weights(run: str | Path, data_path: str | Path | None = None) -> pd.DataFrame:
+    """Return a row for each training interaction, the most doubtful first.
+
+    `weight` is what the item contributes to the user, and `item_weight` what the user contributes to the item.
+    `relative` is `weight` over the mean of that user's weights, and so compares across users.
+    """
+    folder = RunFolder(run)
+    name = folder.read_manifest()["model"]
+    _, model, *_ = load_data_and_model(str(folder.best), data_path)
+    if not hasattr(model, "interaction_weights"):
+        raise UserError(f"{folder.path} is a run of {name}, which learns no weights for interactions. GRCN does.")
+    edges, ids = model.interactions, model.id_maps
+    to_user, to_item = (weights.cpu().numpy() for weights in model.interaction_weights())
+    table = pd.DataFrame(
+        {
+            "user_id": np.array(ids["users"], object)[edges.rows.cpu().numpy()],
+            "item_id": np.array(ids["items"], object)[edges.cols.cpu().numpy()],
+            "weight": to_user,
+            "item_weight": to_item,
+        }
+    )
+    table["relative"] = (table["weight"] / table.groupby("user_id")["weight"].transform("mean")).fillna(1.0)
+    return table.sort_values("relative", kind="stable", ignore_index=True)
