@@ -10,6 +10,13 @@ modalities: ~                # unset: all that the folder has
 modality_columns: {}         # modality -> column of the .item file
 shuffle_modalities: false    # hand each item another item's content, to test whether content helps
 
+source_domain: ~             # {dataset: NAME, and any data settings of its own}
+target_domain: ~
+user_link_file_path: ~       # a table of source_user_id and target_user_id; unset: equal ids are one person
+domain: joined               # what a single-domain model trains on: joined | source | target
+items_with: ~                # {column of .item: [tokens]}: keep only the items that have one of the tokens
+items_without: ~
+
 eval_args:
   split: auto                # the files' own split if they have one, else {RS: [0.8, 0.1, 0.1]}
   group_by: user

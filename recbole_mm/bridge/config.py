@@ -122,14 +122,19 @@ class PluginConfig(recbole.config.Config):
     def _get_final_config_dict(self) -> dict[str, Any]:
         user = merged(*self._user_layers())
         self.folder = dataset_folder(user.get("data_path", "dataset"), self.dataset)
-        layout = PROPERTIES / "layout" / f"{detect_layout(self.folder)}.yaml"
+        layout = detect_layout(self.folder)
+        self.dataset_settings = _for_model(dataset_file(self.folder), self.model)
+        pair = {}
+        if layout == "disencdr" and self.folder.name.count("_") == 1:  # a_b holds domain a, and b_a holds domain b
+            pair = {"source_domain": self.dataset, "target_domain": "_".join(self.folder.name.split("_")[::-1])}
+        kinds = ["two_domains" if merged(pair, self.dataset_settings, user).get("source_domain") else None, layout]
         self.defaults = merged(
             self.internal_config_dict,
             read_yaml(PROPERTIES / "overall.yaml"),
             _for_model(_model_defaults(self.model), self.model),
-            read_yaml(layout) if layout.is_file() else {},
+            *(read_yaml(path) for kind in kinds if (path := PROPERTIES / "layout" / f"{kind}.yaml").is_file()),
+            pair,
         )
-        self.dataset_settings = _for_model(dataset_file(self.folder), self.model)
         settings = merged(self.defaults, self.dataset_settings, user, _NO_PICKLES)
         checked = RunSettings.read(defaultdict(lambda: None, settings))
         settings |= checked.model_dump()

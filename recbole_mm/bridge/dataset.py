@@ -14,7 +14,7 @@ from torch import Tensor
 
 from recbole_mm import ops
 from recbole_mm.bridge.config import require_folder
-from recbole_mm.data.atomic import Dialect, read_columns
+from recbole_mm.data.atomic import Dialect, read_cells, read_columns
 from recbole_mm.data.cache import Arrays, cached, digest
 from recbole_mm.data.layouts import PHASES, SPLIT, read_interactions
 from recbole_mm.data.modality import Modality
@@ -24,13 +24,11 @@ from recbole_mm.errors import UserError, suggestion
 logger = logging.getLogger(__name__)
 
 
-def open_dataset(config: Any) -> Any:
-    return Dataset(config)
-
-
 class Dataset(recbole.data.dataset.Dataset):
     """Users, items and split come from the interactions alone. Modalities are read afterwards, for those items."""
 
+    uid_field: str
+    iid_field: str
     _rest_fields: list[str]
 
     def _load_data(self, token: str, dataset_path: str) -> None:
@@ -51,6 +49,9 @@ class Dataset(recbole.data.dataset.Dataset):
         frame = read_interactions(
             self.folder, self.dialect, None if listed is None else listed | needed, config["benchmark_filename"]
         )
+        for setting, keep in (("items_with", True), ("items_without", False)):
+            for column, tokens in (config[setting] or {}).items():
+                frame = frame[frame[self.iid_field].isin(self._items_with(column, tokens)) == keep]
         self.inter_feat = self._declared(frame.reset_index(drop=True), FeatureSource.INTERACTION)
         self.user_feat, self.item_feat = (
             self._filter_table(source, field, filtered - set(frame))
@@ -61,6 +62,25 @@ class Dataset(recbole.data.dataset.Dataset):
                 raise UserError(
                     f"The settings need a column {name!r} that {self.folder} lacks.{suggestion(name, self.field2type)}"
                 )
+
+    def _items_with(self, column: str, tokens: list[str]) -> pd.Series:
+        table = self.dialect.open(self.folder / f"{self.folder.name}.item", self.iid_field)
+        ids, cells = read_cells(table, column, self.dialect)
+        values = self.dialect.split(cells) if table.type_of(column) == "token_seq" else cells
+        return ids[values.index[values.isin(tokens)].unique()]
+
+    def renumber(self, first_users: list[str], uid_field: str, iid_field: str) -> None:
+        """Before `build`, give these users the first numbers, and rename the two id fields."""
+        old = pd.Index(self.field2id_token[self.uid_field])
+        new = pd.Index([old[0], *first_users]).append(old).unique()
+        self.inter_feat[self.uid_field] = new.get_indexer(old)[self.inter_feat[self.uid_field]]
+        self.field2id_token[self.uid_field] = np.array(new.tolist())
+        self.field2token_id[self.uid_field] = {token: number for number, token in enumerate(new)}
+        names = {self.uid_field: uid_field, self.iid_field: iid_field}
+        self.inter_feat = self.inter_feat.rename(columns=names)
+        for table in ("field2type", "field2source", "field2seqlen", "field2id_token", "field2token_id"):
+            setattr(self, table, {names.get(field, field): value for field, value in getattr(self, table).items()})
+        self.uid_field, self.iid_field = uid_field, iid_field
 
     def _declared(self, frame: pd.DataFrame, source: FeatureSource) -> pd.DataFrame:
         for name in frame.columns.drop(SPLIT, errors="ignore"):
@@ -96,9 +116,7 @@ class Dataset(recbole.data.dataset.Dataset):
             frame.drop(repeats, inplace=True)
         super()._filter_by_inter_num()
         if frame.empty:
-            raise UserError(
-                f"Nothing of {self.dataset_name} is left after val_interval and the *_inter_num_interval filters."
-            )
+            raise UserError(f"Nothing of {self.dataset_name} is left after the filters on values, items and counts.")
 
     def _remap_ID_all(self) -> None:
         self._labels = torch.tensor(self.inter_feat.pop(SPLIT).to_numpy()) if SPLIT in self.inter_feat else None

@@ -1,14 +1,21 @@
 """From a config to its data and its model, through RecBole's own pipeline."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import torch
 from recbole.data import create_dataset, data_preparation
+from recbole.model.general_recommender import BPR, LightGCN
 from recbole.utils import get_model, init_seed
+from torch import Tensor
 
 from recbole_mm.bridge import checkpoint, registry
 from recbole_mm.bridge.config import PluginConfig, restore_config
+from recbole_mm.bridge.domain_loaders import domain_view
+from recbole_mm.bridge.two_domains import TwoDomains
 from recbole_mm.errors import UserError
+from recbole_mm.models.base import EmbeddingModel
 
 
 @dataclass(frozen=True)
@@ -42,14 +49,37 @@ def build_model(config: Any, data: Data) -> Any:
     if model_class.input_type.name == "PAIRWISE" and config["train_neg_sample_args"]["distribution"] == "none":
         raise UserError(f"Setting train_neg_sample_args: {config['model']} needs sampled negatives.")
     model = model_class(config, data.train.dataset).to(config["device"])
-    model.id_maps = data.train.dataset.id_maps()
+    model.id_maps = data.dataset.id_maps()
     return model
 
 
-def load_data_and_model(model_file: str) -> tuple[Any, ...]:
+@torch.no_grad()
+def domain_embeddings(model: Any, data: Data) -> dict[str, tuple[Tensor, Tensor]] | None:
+    """User and item vectors whose dot products are the model's scores, or None if it does not score that way.
+
+    They come by domain, in that domain's numbering, under the name "" if there is only one.
+    """
+    model.eval()
+    if isinstance(model, EmbeddingModel):
+        vectors = model.embeddings()
+    elif isinstance(model, LightGCN):
+        vectors = model.forward()
+    elif isinstance(model, BPR):
+        vectors = model.user_embedding.weight.detach(), model.item_embedding.weight.detach()
+    else:
+        return None
+    if isinstance(vectors, dict):
+        return vectors
+    if not isinstance(data.dataset, TwoDomains):
+        return {"": vectors}
+    views = {name: domain_view(model, data.dataset, name) for name in data.dataset.domains}
+    return {name: (vectors[0][view.users], vectors[1][view.items]) for name, view in views.items()}
+
+
+def load_data_and_model(model_file: str, data_path: str | Path | None = None) -> tuple[Any, ...]:
     """RecBole's function of this name, for checkpoints that hold no pickled `Config`."""
     content = checkpoint.load(model_file)
-    config = restore_config(content["config"])
+    config = restore_config(content["config"] | ({"data_path": str(data_path)} if data_path else {}))
     data = load_data(config)
     model = build_model(config, data)
     checkpoint.restore(

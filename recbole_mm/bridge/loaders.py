@@ -8,6 +8,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from recbole_mm.bridge.two_domains import TwoDomains, is_cross_domain
 from recbole_mm.data.layouts import PHASES
 from recbole_mm.errors import UserError
 
@@ -56,8 +57,15 @@ class Sampler(recbole.sampler.Sampler):
 
 def create_samplers(config: Any, dataset: Any, built_datasets: list[Any]) -> list[Any]:
     """One sampler a phase, as `recbole.data.utils.create_samplers` gives."""
+    if isinstance(dataset, TwoDomains):
+        groups = {name: [split.domains[name] for split in built_datasets] for name in dataset.domains}
+        if not is_cross_domain(config):
+            groups["joined"] = [split.joined for split in built_datasets]
+        by_group = [create_samplers(config, splits[0], splits) for splits in groups.values()]
+        return [dict(zip(groups, samplers, strict=True)) for samplers in zip(*by_group, strict=True)]
     if config["repeatable"]:
         base = recbole.sampler.RepeatableSampler(list(PHASES), dataset)
+        base.datasets = built_datasets
     else:
         base = Sampler(built_datasets, config["protocol"])
     samplers = [base.set_phase(phase) for phase in PHASES]

@@ -5,6 +5,7 @@ All other runs keep RecBole's settings, data handling and trainers, and gain onl
 """
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -17,7 +18,8 @@ from recbole.model.abstract_recommender import AbstractRecommender
 
 from recbole_mm.bridge import builtin_models, checkpoint, compat, loaders, registry
 from recbole_mm.bridge.config import PluginConfig
-from recbole_mm.bridge.dataset import open_dataset
+from recbole_mm.bridge.domain_loaders import create_loader
+from recbole_mm.bridge.two_domains import open_dataset
 
 
 def _adopt_config(stock: Callable[..., None], config: Any, args: Any, kwargs: Any) -> None:
@@ -26,14 +28,19 @@ def _adopt_config(stock: Callable[..., None], config: Any, args: Any, kwargs: An
         config.__class__ = PluginConfig
 
 
-def _if_ours(ours: Callable[..., Any]) -> Callable[..., Any]:
-    """A wrapper for a function whose first argument is the config."""
+def _mend_data_preparation() -> None:
+    """`data_preparation` looks these two functions up each time it runs."""
+    stock_samplers, stock_loader = recbole.data.utils.create_samplers, recbole.data.utils.get_dataloader
 
-    def dispatch(stock: Callable[..., Any], _: None, args: Any, kwargs: Any) -> Any:
-        config = args[0] if args else kwargs["config"]
-        return (ours if isinstance(config, PluginConfig) else stock)(*args, **kwargs)
+    def create_samplers(config: Any, dataset: Any, built_datasets: list[Any]) -> Any:
+        create = loaders.create_samplers if isinstance(config, PluginConfig) else stock_samplers
+        return create(config, dataset, built_datasets)
 
-    return dispatch
+    def get_dataloader(config: Any, phase: str) -> Any:
+        stock_class = stock_loader(config, phase)
+        return partial(create_loader, stock_class, phase) if config["source_domain"] else stock_class
+
+    recbole.data.utils.create_samplers, recbole.data.utils.get_dataloader = create_samplers, get_dataloader
 
 
 def _load_data_and_model(model_file: str) -> Any:
@@ -60,7 +67,7 @@ def install() -> None:
     compat.install()
     builtin_models.install()
     wrapt.wrap_function_wrapper(recbole.config.Config, "_load_internal_config_dict", _adopt_config)
-    wrapt.wrap_function_wrapper(recbole.data.utils, "create_samplers", _if_ours(loaders.create_samplers))
+    _mend_data_preparation()
     wrapt.wrap_function_wrapper(AbstractRecommender, "load_other_parameter", checkpoint.load_other_parameter)
     recbole.trainer.Trainer._save_checkpoint = checkpoint.save_for_stock_trainer
     wrapt.register_post_import_hook(_mend_quick_start, "recbole.quick_start.quick_start")

@@ -21,8 +21,7 @@ def _matrix(rows: list[np.ndarray], n_items: int) -> csr_array:
 class Queries:
     """Each row is one ranked list: over all items but the `hidden` ones, or over the `candidates`."""
 
-    user_field: str
-    item_field: str
+    train: Any  # the training split of the same domain
     users: np.ndarray
     positives: csr_array  # [queries, items]
     hidden: csr_array | None = None
@@ -35,19 +34,20 @@ def queries_of(loader: Any) -> Queries:
     if "queries" in vars(loader):
         return loader.queries
     dataset = loader.dataset
-    fields, users = (dataset.uid_field, dataset.iid_field), np.asarray(loader.uid_list)
+    train, users = loader._sampler.datasets[0], np.asarray(loader.uid_list)
     positives = csr_array(dataset.inter_matrix(), dtype=bool)[users]
     if isinstance(loader, FullSortEvalDataLoader):
         history = [items.numpy() for items in loader.uid2history_item[users]]
-        loader.queries = Queries(*fields, users, positives, hidden=_matrix(history, dataset.item_num))
-    elif loader.config["protocol"] == "paper":
+        loader.queries = Queries(train, users, positives, hidden=_matrix(history, dataset.item_num))
+    elif loader.config["protocol"] == "paper" and not loader.config["repeatable"]:
         loader.queries = _fixed_candidates(loader)
     else:
-        draw = loader._sampler.sample_by_user_ids
+        draw, own = loader._sampler.sample_by_user_ids, dataset.inter_feat[dataset.iid_field].numpy()
         negatives = [
-            draw(np.full(loader.uid2items_num[user], user), None, loader.neg_sample_num).numpy() for user in users
+            draw(np.full(loader.uid2items_num[user], user), own[loader.uid2index[user]], loader.neg_sample_num).numpy()
+            for user in users
         ]
-        return Queries(*fields, users, positives, candidates=positives + _matrix(negatives, dataset.item_num))
+        return Queries(train, users, positives, candidates=positives + _matrix(negatives, dataset.item_num))
     return loader.queries
 
 
@@ -71,9 +71,7 @@ def _fixed_candidates(loader: Any) -> Queries:
         negatives.append(drawn[~np.isin(drawn, own)][: loader.neg_sample_num])
     positives = _matrix(list(items[:, None]), dataset.item_num)
     candidates = positives + _matrix(negatives, dataset.item_num)
-    return Queries(
-        dataset.uid_field, dataset.iid_field, users.astype(np.int64), positives, candidates=candidates, ties_lose=True
-    )
+    return Queries(sampler.datasets[0], users.astype(np.int64), positives, candidates=candidates, ties_lose=True)
 
 
 def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:

@@ -51,7 +51,9 @@ class Ranker:
         shape = (len(users), queries.positives.shape[1])
         allowed = None if queries.candidates is None else _entries(queries.candidates, start, stop, self.device)
         try:
-            scores = model.full_sort_predict(Interaction({queries.user_field: users})).to(self.device).reshape(shape)
+            scores = (
+                model.full_sort_predict(Interaction({queries.train.uid_field: users})).to(self.device).reshape(shape)
+            )
             if allowed:
                 scores = torch.full_like(scores, -math.inf).index_put_(allowed, scores[allowed])
         except NotImplementedError:
@@ -61,7 +63,7 @@ class Ranker:
                 *(index.split(self.config["eval_batch_size"]) for index in (rows, items)), strict=True
             ):
                 scores[row, item] = model.predict(
-                    Interaction({queries.user_field: users[row], queries.item_field: item})
+                    Interaction({queries.train.uid_field: users[row], queries.train.iid_field: item})
                 ).flatten()
         scores[:, 0] = -math.inf
         if queries.hidden is not None:
@@ -72,15 +74,13 @@ class Ranker:
         return scores
 
     @torch.no_grad()
-    def rank(self, model: Any, queries: Queries, train_data: Any) -> Ranking:
-        """Rank with a model in evaluation mode. `train_data` serves the metrics that need item popularity."""
+    def rank(self, model: Any, queries: Queries) -> Ranking:
+        """Rank with a model that is in evaluation mode."""
         n_queries, n_items = queries.positives.shape
         k = max(self.config["topk"])
         if k >= n_items:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
         collector = Collector(self.config)
-        if train_data is not None:
-            collector.data_collect(train_data)
         step = max(1, max(_SCORES_PER_BATCH[self.device.type], self.config["eval_batch_size"]) // n_items)
         tops = []
         for start in range(0, n_queries, step):
@@ -96,6 +96,9 @@ class Ranker:
         hits = queries.positives[np.arange(n_queries).repeat(k), items.numpy().flatten()].reshape(n_queries, k)
 
         struct: DataStruct = collector.data_struct
+        struct.set("data.num_items", n_items)
+        if collector.register.need("data.count_items"):
+            struct.set("data.count_items", queries.train.item_counter)
         struct.set("rec.items", items)
         struct.set("rec.topk", torch.from_numpy(np.column_stack([hits, np.diff(queries.positives.indptr)])))
         metrics = {name: float(value) for name, value in self.evaluator.evaluate(struct).items()}

@@ -24,8 +24,8 @@ _registered: dict[str, tuple[type, Path]] = {}
 
 def register(model: type, defaults: str | Path | None = None) -> type:
     """Make a model known by its class name. Its defaults are in `<ClassName>.yaml` beside its source, unless given."""
-    from recbole_mm.bridge.dataset import open_dataset
     from recbole_mm.bridge.trainer import Trainer
+    from recbole_mm.bridge.two_domains import open_dataset
 
     name = model.__name__
     if name.lower() in map(str.lower, builtin_names()):

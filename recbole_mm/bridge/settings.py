@@ -1,6 +1,7 @@
 """The types and ranges of the settings that every run has."""
 
 import codecs
+import os
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -69,6 +70,16 @@ def _unused(value: Any) -> None:
         raise ValueError("recbole_mm does not use it. Item features load through `modalities`")
 
 
+def _domain(value: Any) -> Any:
+    value = {"dataset": value} if isinstance(value, str) else value
+    if isinstance(value, dict) and "dataset" not in value:
+        raise ValueError("name the domain's dataset, as in {dataset: books}")
+    if isinstance(value, dict) and "data_path" in value:
+        return value | {"data_path": os.path.abspath(os.path.expanduser(value["data_path"]))}
+    return value
+
+
+Domain = Annotated[dict[str, Any] | None, BeforeValidator(_domain)]
 Listed = BeforeValidator(_as_list)
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Mode = Annotated[str, Field(pattern=r"^(full|labeled|(uni|pop)[1-9]\d*)$")]
@@ -122,6 +133,12 @@ class RunSettings(Settings):
     modalities: Annotated[list[str] | None, Listed]
     modality_columns: dict[str, str]
     shuffle_modalities: bool
+    items_with: dict[str, Annotated[list[str], Listed]] | None
+    items_without: dict[str, Annotated[list[str], Listed]] | None
+    source_domain: Domain
+    target_domain: Domain
+    user_link_file_path: Annotated[str, AfterValidator(os.path.abspath)] | None
+    domain: Literal["joined", "source", "target"]
     preload_weight: Unused
     alias_of_item_id: Unused
 
@@ -145,7 +162,9 @@ class RunSettings(Settings):
         return names
 
     @model_validator(mode="after")
-    def _valid_metric_is_computed(self) -> Self:
+    def _settings_agree(self) -> Self:
+        if bool(self.source_domain) != bool(self.target_domain):
+            raise ValueError("Set both source_domain and target_domain, or neither")
         if self.valid_metric and self.valid_metric.lower() not in self.metric_names():
             raise ValueError(
                 f"Setting valid_metric={self.valid_metric!r}: metrics and topk give {listing(self.metric_names())}"

@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from recbole_mm import ops
 from recbole_mm.bridge import checkpoint
+from recbole_mm.bridge.domain_loaders import scored_domains
 from recbole_mm.bridge.queries import queries_of
 from recbole_mm.bridge.ranking import Ranker, Ranking
 from recbole_mm.data.run_folder import RunFolder
@@ -145,7 +146,7 @@ class Trainer(stock.Trainer):
         if self.config["train_neg_sample_args"]["dynamic"]:
             train_data.get_model(self.model)
         validating = bool(valid_data) and self.eval_step > 0
-        warmup = min(getattr(self.model, "warmup_epochs", 0), self.epochs - 1)
+        warmup = getattr(self.model, "warmup_epochs", 0)
         bar = tqdm(
             initial=self.start_epoch,
             total=self.epochs,
@@ -234,7 +235,10 @@ class Trainer(stock.Trainer):
         if self.eval_type == EvaluatorType.VALUE:
             return {"": super().evaluate(eval_data, load_best_model=False)}
         self.model.eval()
-        self.rankings = {"": self.ranker.rank(self.model, queries_of(eval_data), self.train_data)}
+        domains = scored_domains(self.model, eval_data)
+        self.rankings = {
+            name: self.ranker.rank(scorer, queries_of(loader)) for name, (scorer, loader) in domains.items()
+        }
         return {domain: ranking.metrics for domain, ranking in self.rankings.items()}
 
     def _rounded(self, results: dict[str, dict[str, float]]) -> dict[str, Any]:

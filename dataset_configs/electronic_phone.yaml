@@ -1,0 +1,9 @@
+# Two Amazon categories with the same users, in DisenCDR's layout and with its split.
+about:
+  origin: https://github.com/cjx96/DisenCDR/tree/main/dataset
+  files: train.txt and test.txt, and the same for the folder phone_electronic beside it,
+
+source_domain:
+  dataset: electronic_phone
+target_domain:
+  dataset: phone_electronic

@@ -1,0 +1,3 @@
+# Defaults for a pair of folders in DisenCDR's layout.
+eval_args:
+  mode: uni999

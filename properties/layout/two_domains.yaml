@@ -1,0 +1,4 @@
+# Defaults for any two-domain dataset.
+protocol: paper
+metrics: [Hit, NDCG]
+topk: [10]

@@ -1,0 +1,86 @@
+"""The bipartite graph encoder that DisenCDR is built from, and the Gaussians that it outputs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recbole_mm import ops
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian in the released code's terms, on which the model's accuracy depends.
+
+    For a head's output t, the KL takes s = exp(0.1 + 0.9 softplus(t)) as the deviation, the prior has t = 1, and
+    samples are drawn with the deviation exp(s).
+    """
+
+    mean: Tensor
+    log_scale: Tensor
+
+    @classmethod
+    def from_heads(cls, mean: Tensor, spread: Tensor) -> "Gaussian":
+        return cls(mean, 0.1 + 0.9 * F.softplus(spread))
+
+    def sample(self) -> Tensor:
+        return self.mean + torch.randn_like(self.mean) * self.log_scale.exp().exp()
+
+    def kl(self, other: "Gaussian | None" = None) -> Tensor:
+        """KL(self, other or else the prior) for each row."""
+        other = other or Gaussian.from_heads(self.mean.new_zeros(()), self.mean.new_ones(()))
+        log_ratio = self.log_scale - other.log_scale
+        distance = (self.mean - other.mean) * (-other.log_scale).exp()
+        return (0.5 * ((2 * log_ratio).exp() + distance.square() - 1) - log_ratio).sum(-1)
+
+
+class Hops(NamedTuple):
+    """Row-normalised adjacencies from a side's nodes to the other side, and back."""
+
+    out: ops.Graph  # [other side, this side]
+    back: ops.Graph  # [this side, other side]
+
+
+def _convolve(graph: ops.Graph, x: Tensor, maps: Sequence[nn.Linear], rows: Tensor | None = None) -> list[Tensor]:
+    """LeakyReLU(A x W + b) for each map. As (A x) W = A (x W), the maps run on the side with fewer rows."""
+    if (graph.shape[0] if rows is None else len(rows)) <= len(x):
+        gathered = graph.times(x, rows)
+        return [F.leaky_relu_(linear(gathered), 0.1) for linear in maps]
+    return [F.leaky_relu_(graph.times(ops.linear(x, m.weight), rows).add_(m.bias), 0.1) for m in maps]
+
+
+class EncoderLayer(nn.Module):
+    """Two hops, out and back, joined with the input by a linear map. Heads share the first hop."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.out = ops.Linear(width, width)
+        self.back = nn.ModuleList(ops.Linear(width, width) for _ in range(heads))
+        self.join = nn.ModuleList(ops.Linear(2 * width, width) for _ in range(heads))
+
+    def forward(self, x: Tensor, hops: Hops, rows: Tensor | None = None) -> list[Tensor]:
+        (other_side,) = _convolve(hops.out, x, [self.out])
+        returned, own = _convolve(hops.back, other_side, self.back, rows), ops.take(x, rows)  # type: ignore[arg-type]
+        return [join(torch.cat([head, own], 1)) for join, head in zip(self.join, returned, strict=True)]
+
+
+class Encoder(nn.Module):
+    """Inner layers that end in ReLU, then a layer with heads for a Gaussian's mean and spread."""
+
+    def __init__(self, width: int, layers: int, dropout: float, drop_before_heads: bool) -> None:
+        super().__init__()
+        self.inner = nn.ModuleList(EncoderLayer(width, 1) for _ in range(layers - 1))
+        self.last = EncoderLayer(width, 2)
+        self.dropout, self.last_dropout = dropout, dropout if drop_before_heads else 0.0
+
+    def step(self, depth: int, x: Tensor, hops: Hops) -> Tensor:
+        return self.inner[depth](ops.dropout(x, self.dropout, self.training), hops)[0].relu_()
+
+    def heads(self, x: Tensor, hops: Hops, rows: Tensor | None) -> list[Tensor]:
+        return self.last(ops.dropout(x, self.last_dropout, self.training), hops, rows)
+
+    def forward(self, x: Tensor, hops: Hops, rows: Tensor | None = None) -> Gaussian:
+        for depth in range(len(self.inner)):
+            x = self.step(depth, x, hops)
+        return Gaussian.from_heads(*self.heads(x, hops, rows))

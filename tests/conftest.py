@@ -1,0 +1,54 @@
+import sys
+
+import planted
+import pytest
+import torch
+from hypothesis import settings
+
+import recbole_mm  # noqa: F401
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder and cache, and RecBole does not see pytest's arguments."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    monkeypatch.setenv("RECBOLE_MM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(sys, "argv", sys.argv[:1])
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data_path(tmp_path_factory):
+    """Holds the datasets `planted`, `mmrec` and the two-domain `a_b`. Tests must not change them."""
+    root = tmp_path_factory.mktemp("data")
+    planted.atomic(root)
+    planted.mmrec(root)
+    planted.disencdr(root)
+    return root
+
+
+@pytest.fixture
+def build(data_path):
+    """build(model, dataset, **settings) -> (config, data, untrained model)"""
+    from recbole_mm.bridge.config import Config
+    from recbole_mm.bridge.experiment import build_model, load_data
+
+    def build(model, dataset="planted", **settings):
+        config = Config(model, dataset, config_dict={"data_path": str(data_path), "use_gpu": False, **settings})
+        data = load_data(config)
+        return config, data, build_model(config, data)
+
+    return build
+
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def device(request):
+    return torch.device(request.param)
