@@ -42,9 +42,11 @@ setup(
         "tabulate",
         "tensorboard",
         "tqdm",
+        "gdown>=7",
         "wrapt",
     ],
     extras_require={
+        "encoders": ["sentence-transformers>=5", "transformers>=5", "pillow>=10"],
         "dev": [
             "pytest",
             "hypothesis",

@@ -14,7 +14,9 @@ from recbole_mm.errors import UserError
 __version__ = "0.1.0"
 
 _MODULES = {
+    "download": "workflows.download",
     "interaction_weights": "workflows.weights",
+    "prepare": "workflows.prepare",
     "register": "bridge.registry",
     "run": "workflows.train",
 }

@@ -17,6 +17,7 @@ from recbole_mm.bridge import registry
 from recbole_mm.bridge.settings import RunSettings
 from recbole_mm.data.files import read_yaml
 from recbole_mm.data.layouts import detect_layout
+from recbole_mm.data.publications import MissingDataset, publication
 from recbole_mm.data.shipped import DATASET_CONFIGS, PROPERTIES, shipped_datasets
 from recbole_mm.errors import UserError, listing, suggestion
 
@@ -69,12 +70,8 @@ def dataset_file(folder: Path) -> dict[str, Any]:
 def require_folder(folder: Path) -> None:
     if folder.is_dir() and any(folder.iterdir()):
         return
-    about = dataset_file(folder).get("about", {})
-    if "origin" in about:
-        raise UserError(
-            f"The dataset {folder.name!r} is not in {folder.parent}. "
-            f"Get {about['files']} from {about['origin']} and put them in {folder}, or set data_path."
-        )
+    if published := publication(folder.name):
+        raise MissingDataset.at(folder, published)
     here = sorted(path.name for path in folder.parent.glob("*") if path.is_dir())
     hint = suggestion(folder.name, here) or suggestion(folder.name, shipped_datasets())
     raise UserError(

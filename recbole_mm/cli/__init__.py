@@ -5,12 +5,14 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from recbole_mm import __version__
-from recbole_mm.cli import training
+from recbole_mm.cli import datasets, training
 from recbole_mm.cli.command import parse_settings
 from recbole_mm.errors import UserError, listing, suggestion
 
 COMMANDS = {
     "train": training.TRAIN,
+    "prepare": datasets.PREPARE,
+    "download": datasets.DOWNLOAD,
 }
 
 _SETTINGS_HELP = """\
@@ -52,7 +54,7 @@ def _dispatch(words: list[str]) -> None:
         option = rest[0].partition("=")[0]
         raise UserError(f"{name} has no option {option}.{suggestion(option, options)}")
     arguments.settings = parse_settings(rest)
-    COMMANDS[name].run(arguments)
+    datasets.offering_download(COMMANDS[name].run, arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_mm.data.atomic import Dialect, first_of_each_id, read_cells, read_vectors
+from recbole_mm.data.atomic import MAX_WIDTH, Dialect, first_of_each_id, read_cells, read_vectors
 from recbole_mm.data.cache import cached
+from recbole_mm.data.columns import open_text, plain
 from recbole_mm.data.modality import Modality
-from recbole_mm.data.tables import ENCODING, Table, plain
+from recbole_mm.data.tables import Table
 from recbole_mm.data.text_vectors import tfidf_vectors
 from recbole_mm.errors import UserError, listing, suggestion
 
@@ -21,7 +22,6 @@ RESERVED = frozenset(
     ["inter", "user", "item", "kg", "link", "net", "ent", "rel", "yaml", "yml", "json", "jsonl", "txt", "md", "csv"]
     + ["tsv", "xlsx", "parquet", "zip", "tar", "tgz", "gz", "npy", "npz", "pkl", "pt", "pth", "log", "bak", "ipynb"]
 )
-MAX_WIDTH = 100_000
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +42,8 @@ def read_matrix(path: Path, kinds: str = "fiub") -> np.ndarray:
 
 def read_id_list(path: Path, matrix: np.ndarray, encoding: str | None = None) -> list[str]:
     """Read the ids of a matrix's rows, one a line."""
-    try:
-        lines = path.read_text(encoding or ENCODING).split("\n")
-    except UnicodeError as error:
-        raise UserError(f"{path} is not UTF-8 text.") from error
+    with open_text(path, encoding) as file:
+        lines = file.read().split("\n")
     ids = pd.Series(lines, range(1, len(lines) + 1)).str.strip()
     ids = ids[ids != ""]
     if len(ids) != len(matrix):
@@ -54,6 +52,33 @@ def read_id_list(path: Path, matrix: np.ndarray, encoding: str | None = None) ->
         )
     first_of_each_id(path, ids, matrix)
     return ids.tolist()
+
+
+def positions_in(items: pd.Index, path: Path, ids: Sequence[str]) -> np.ndarray:
+    """Each id's item number, or 0 if the dataset does not have it."""
+    positions = items.get_indexer(ids).clip(min=0)
+    if not positions.any():
+        raise UserError(
+            f"{path} has no item id in common with the interactions: it has {listing(map(repr, ids[:3]))}, "
+            f"and they have {listing(map(repr, items[1:4]))}."
+        )
+    return positions
+
+
+def gather(items: pd.Index, path: Path, ids: Sequence[str], matrix: np.ndarray) -> np.ndarray:
+    """Put the rows of `matrix` in the order of `items`, with zeros for an item that has none."""
+    positions = positions_in(items, path, ids)
+    vectors = np.zeros((len(items), matrix.shape[1]), np.float32)
+    for start in range(0, len(matrix), 1024):
+        rows = start + np.flatnonzero(positions[start : start + 1024])
+        with np.errstate(over="ignore"):
+            block = matrix[rows].astype(np.float32, copy=False)
+            finite = np.isfinite(np.einsum("ij,ij->i", block, block))
+        if not finite.all():
+            row = rows[finite.argmin()]
+            raise UserError(f"{path}, row {row} (item {ids[row]!r}): a value is NaN, infinite or too large.")
+        vectors[positions[rows]] = block
+    return vectors
 
 
 def _packed(rows: np.ndarray, neighbours: np.ndarray, size: int) -> np.ndarray:
@@ -108,17 +133,19 @@ class ModalityFiles:
                     f"{path} needs a column {name}:float_seq (vectors) or {name}:token_seq (nearest items)."
                 )
             if vector_column:
-                vectors = self._gather(path, *read_vectors(table, vector_column, self.dialect))
+                vectors = gather(self.items, path, *read_vectors(table, vector_column, self.dialect))
             if neighbour_column:
                 neighbours = self._listed_neighbours(table, neighbour_column)
             used.append(path)
         if vectors is None and (path := self._path(f"{name}.npy")).is_file():
             matrix = read_matrix(path)
-            vectors = self._gather(path, read_id_list(self._path(f"{name}.ids"), matrix, self.dialect.encoding), matrix)
+            vectors = gather(
+                self.items, path, read_id_list(self._path(f"{name}.ids"), matrix, self.dialect.encoding), matrix
+            )
             used.append(path)
         if vectors is None and (path := self.folder / f"{name}_feat.npy").is_file():
             matrix = read_matrix(path)
-            vectors = self._gather(path, self._row_numbers(path, matrix), matrix)
+            vectors = gather(self.items, path, self._row_numbers(path, matrix), matrix)
             used.append(path)
         if neighbours is None and (path := self.folder / f"{name}_knn.npy").is_file():
             neighbours = self._numbered_neighbours(path)
@@ -137,11 +164,11 @@ class ModalityFiles:
             )
         if table.type_of(column) == "float_seq":
             return Modality(
-                name, f"{path.name}, {column}", self._gather(path, *read_vectors(table, column, self.dialect))
+                name, f"{path.name}, {column}", gather(self.items, path, *read_vectors(table, column, self.dialect))
             )
         ids, cells = read_cells(table, column, self.dialect)
         texts = np.full(len(self.items), "", object)
-        texts[self._positions(path, ids.tolist())] = cells.to_numpy()
+        texts[positions_in(self.items, path, ids.tolist())] = cells.to_numpy()
         texts[0] = ""
         vectors = cached("tfidf", (texts.tolist(),), lambda: {"vectors": tfidf_vectors(texts.tolist())})["vectors"]
         return Modality(name, f"{path.name}, TF-IDF of {column}", vectors)
@@ -152,16 +179,6 @@ class ModalityFiles:
         if len(names) > 1:
             raise UserError(f"{table.path} has several {kind} columns, and the modality {modality!r} takes one.")
         return names[0] if names else None
-
-    def _positions(self, path: Path, ids: Sequence[str]) -> np.ndarray:
-        """Each id's item number, or 0 if the dataset does not have it."""
-        positions = self.items.get_indexer(ids).clip(min=0)
-        if not positions.any():
-            raise UserError(
-                f"{path} has no item id in common with the interactions: it has {listing(map(repr, ids[:3]))}, "
-                f"and they have {listing(map(repr, self.items[1:4]))}."
-            )
-        return positions
 
     def _row_numbers(self, path: Path, matrix: np.ndarray) -> list[str]:
         """In MMRec's files, row r belongs to the item whose id is r."""
@@ -177,30 +194,16 @@ class ModalityFiles:
             )
         return ids
 
-    def _gather(self, path: Path, ids: Sequence[str], matrix: np.ndarray) -> np.ndarray:
-        positions = self._positions(path, ids)
-        vectors = np.zeros((len(self.items), matrix.shape[1]), np.float32)
-        for start in range(0, len(matrix), 1024):
-            rows = start + np.flatnonzero(positions[start : start + 1024])
-            with np.errstate(over="ignore"):
-                block = matrix[rows].astype(np.float32, copy=False)
-                finite = np.isfinite(np.einsum("ij,ij->i", block, block))
-            if not finite.all():
-                row = rows[finite.argmin()]
-                raise UserError(f"{path}, row {row} (item {ids[row]!r}): a value is NaN, infinite or too large.")
-            vectors[positions[rows]] = block
-        return vectors
-
     def _listed_neighbours(self, table: Table, column: str) -> np.ndarray:
         ids, cells = read_cells(table, column, self.dialect)
         listed = self.dialect.split(cells)
-        rows = pd.Series(self._positions(table.path, ids.tolist()), ids.index)[listed.index].to_numpy()
-        return _packed(rows, self._positions(table.path, listed.tolist()), len(self.items))
+        rows = pd.Series(positions_in(self.items, table.path, ids.tolist()), ids.index)[listed.index].to_numpy()
+        return _packed(rows, positions_in(self.items, table.path, listed.tolist()), len(self.items))
 
     def _numbered_neighbours(self, path: Path) -> np.ndarray:
         lists = read_matrix(path, "iu")
         wrong = ((lists < 0) | (lists >= len(lists))).any(axis=1)
         if wrong.any():
             raise UserError(f"{path}, row {wrong.argmax()}: a neighbour is outside 0 to {len(lists) - 1:,}.")
-        positions = self._positions(path, self._row_numbers(path, lists))
+        positions = positions_in(self.items, path, self._row_numbers(path, lists))
         return _packed(positions.repeat(lists.shape[1]), positions[lists].ravel(), len(self.items))

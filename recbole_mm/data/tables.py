@@ -1,63 +1,50 @@
 """The one reader of delimited text. Every cell stays text, and every row knows its line."""
 
 import csv
-import re
+import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_mm.errors import UserError, listing, suggestion
+from recbole_mm.data.columns import MAX_LINE, Columns, open_text, read_line, text_column
+from recbole_mm.errors import UserError
 
-SEPARATORS = ("\t", ",", ";", "|")
-ENCODING = "utf-8-sig"
+SEPARATORS = ("\t", ",", ";", "|", "::")
 
 _HEAD_LINES = 30
-_CHUNK_CHARACTERS = 1 << 24
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_CHUNK_CHARACTERS = 1 << 22
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
-def plain(name: str) -> str:
-    """The form in which column names are compared: `userID`, `User Id` and `user_id` are one name."""
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8, or name its encoding with `encoding`.") from error
-    except (pd.errors.ParserError, csv.Error) as error:
-        line = re.search(r"in line (\d+), saw", str(error))
-        cause = f", line {line[1]}: more cells than the header has." if line else f": {str(error).strip()}"
-        raise UserError(f"{path}{cause}") from error
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    cells = [cell.strip().strip('"') for cell in line.split(separator)]
+def _header_cells(line: str, separator: str) -> list[str]:
+    line = line.lstrip("\ufeff")
+    cells = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        if len(separator) == 1
+        else line.split(separator)
+    )
+    cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Columns):
     """A delimited file whose header has been found."""
 
-    path: Path
-    header: list[str]
     separator: str
     first_line: int  # the number of the first line after the header
     quoted: bool
-    encoding: str
-    head: list[str]
+    encoding: str | None
 
     @classmethod
     def open(
@@ -74,104 +61,68 @@ class Table:
         With `names` the file has no header, and the accepted line is its first row. Quotes are ordinary characters in
         a tab-separated file, unless its header is quoted.
         """
-        encoding = encoding or ENCODING
-        with _reading(path), path.open(encoding=encoding) as file:
-            head = [line.rstrip("\n") for line in islice(file, _HEAD_LINES)]
-        for number, line in enumerate(head, 1):
-            for candidate in (separator, *SEPARATORS):
-                cells = _cells(line, candidate)
-                if len(cells) > 1 and is_header(cells):
-                    quoted = candidate != "\t" or line.startswith('"')
-                    first = number if names else number + 1
-                    header = [*names, *map(str, range(len(names), len(cells)))] if names else cells
-                    return cls(path, header, candidate, first, quoted, encoding, head[first - 1 :])
-        found = f"It starts with {head[0][:80]!r}." if head else "It is empty."
+        start = ""
+        with open_text(path, encoding) as file:
+            for number in range(1, _HEAD_LINES + 1):
+                line = read_line(file, path).rstrip("\n")
+                start = start or line
+                for candidate in (separator, *SEPARATORS):
+                    cells = _header_cells(line, candidate)
+                    if len(cells) > 1 and is_header(cells):
+                        quoted = len(candidate) == 1 and (candidate != "\t" or line.startswith('"'))
+                        header = [*names, *map(str, range(len(names), len(cells)))] if names else cells
+                        return cls(path, header, candidate, number if names else number + 1, quoted, encoding)
+        found = f"It starts with {start[:200]!r}." if start else "It is empty."
         raise UserError(f"{path} needs {expected}. {found}")
 
-    @property
-    def names(self) -> list[str]:
-        """The column names, without the types of an atomic header."""
-        return [cell.partition(":")[0].strip() for cell in self.header]
-
-    def type_of(self, name: str) -> str:
-        return self.header[self.position(name)].partition(":")[2].strip().lower()
-
-    def __contains__(self, name: str) -> bool:
-        return plain(name) in map(plain, self.names)
-
-    def position(self, name: str) -> int:
-        found = [position for position, candidate in enumerate(self.names) if plain(candidate) == plain(name)]
-        if len(found) > 1:
-            raise UserError(f"{self.path} has two columns named {name!r}.")
-        if not found:
-            raise UserError(
-                f"{self.path} has no column {name!r}.{suggestion(name, self.names)} It has: {listing(self.names)}."
-            )
-        return found[0]
-
     def chunks(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        """Yield the named columns in pieces of bounded size, indexed by line number, without empty rows."""
-        positions = [self.position(name) for name in names]
-        # One spare column takes a trailing separator, which pandas would otherwise answer by shifting the row.
-        width = max([len(self.header), *(line.count(self.separator) + 1 for line in self.head[:1])]) + 1
-        line_length = max([32, *map(len, self.head)])
-        with _reading(self.path), self.path.open(encoding=self.encoding) as file:
+        positions = {name: self.position(name) for name in names}
+        with open_text(self.path, self.encoding) as file:
             for _ in range(self.first_line - 1):
                 file.readline()
-            try:
-                reader = pd.read_csv(
-                    file,
-                    sep=self.separator,
-                    names=range(width),
-                    index_col=False,
-                    dtype=object,
-                    na_filter=False,
-                    skip_blank_lines=False,
-                    quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-                    chunksize=max(1, _CHUNK_CHARACTERS // line_length),
-                    low_memory=False,
-                )
-                for chunk in reader:
-                    yield self._tidy(chunk)[positions].set_axis(list(names), axis=1)
-            except pd.errors.ParserError as error:
-                shifted = re.sub(r"(?<=in line )\d+", lambda n: str(int(n[0]) + self.first_line - 1), str(error))
-                raise pd.errors.ParserError(shifted) from error
+            line = self.first_line
+            while text := file.read(_CHUNK_CHARACTERS) + read_line(file, self.path):
+                if self.quoted and '"' in text:
+                    rows, offsets = self._split_quoted(text, file, line)
+                else:
+                    rows = pc.split_pattern(
+                        pa.array(text.removesuffix("\n").split("\n"), pa.large_string()), self.separator
+                    )
+                    offsets = np.arange(len(rows) + 1)
+                yield self._columns(rows, line + offsets[:-1], positions)
+                line += offsets[-1]
 
-    def _tidy(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        chunk.index += self.first_line
-        spare = chunk.iloc[:, len(self.header) :].to_numpy() != ""
-        self.refuse(pd.Series(spare.any(axis=1), chunk.index), "more cells than the header has")
-        chunk = chunk.iloc[:, : len(self.header)].astype("string[pyarrow]").apply(lambda cells: cells.str.strip())
-        return chunk[(chunk != "").any(axis=1)]
-
-    def read(self, names: Sequence[str]) -> pd.DataFrame:
-        chunks = [chunk for chunk in self.chunks(names) if len(chunk)]
-        if not chunks:
-            raise UserError(f"{self.path} has no rows.")
-        return pd.concat(chunks)
-
-    def refuse(self, wrong: pd.Series, cause: str, cells: pd.Series | None = None) -> None:
-        """Raise for the first line at which `wrong` holds, quoting its cell."""
-        if wrong.any():
-            first = int(wrong.to_numpy(bool).argmax())
-            value = "" if cells is None else f": {cells.iloc[first][:60]!r}"
-            raise UserError(f"{self.path}, line {wrong.index[first]}: {cause}{value}.")
-
-    def ids(self, cells: pd.Series) -> pd.Series:
-        """Check a column of ids, which are opaque text."""
-        self.refuse(cells == "", f"{cells.name} is empty")
-        self.refuse(cells == "[PAD]", "RecBole reserves this id for padding", cells)
-        if self.quoted:
-            self.refuse(cells.str.contains("\n", regex=False), "a stray quote joins several lines", cells)
-        return cells
-
-    def numbers(self, cells: pd.Series, dtype: type = np.float64) -> np.ndarray:
-        """Read a column of finite numbers."""
+    def _split_quoted(self, text: str, rest: TextIO, first_line: int) -> tuple[pa.Array, np.ndarray]:
+        """Return the rows of `text`, and the lines read before and after each. The last may go on in `rest`."""
+        lines = io.StringIO(text).readlines()
+        source = chain(lines, iter(lambda: read_line(rest, self.path), ""))
+        reader = csv.reader(source, delimiter=self.separator, skipinitialspace=True, strict=True)
+        cells, ends, offsets = [], [0], [0]
         try:
-            with np.errstate(over="ignore"):
-                values = pc.cast(pa.array(cells), pa.float64()).to_numpy().astype(dtype)
-            wrong = pd.Series(~np.isfinite(values), cells.index)
-        except pa.ArrowInvalid:
-            wrong = ~cells.str.match(_NUMBER)
-        self.refuse(wrong, f"{cells.name} needs a finite number", cells)
-        return values
+            while reader.line_num < len(lines):
+                cells += next(reader) or [""]
+                ends.append(len(cells))
+                offsets.append(reader.line_num)
+        except csv.Error as error:
+            raise UserError(
+                f"{self.path}, line {first_line + offsets[-1]}: a stray quote ({error}). "
+                'A cell that starts with a quote must end with one, and doubles those inside: "say ""yes""".'
+            ) from error
+        return pa.ListArray.from_arrays(ends, pa.array(cells, pa.large_string())), np.array(offsets)
+
+    def _columns(self, rows: pa.Array, lines: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
+        cells, bounds, width = pc.utf8_trim_whitespace(rows.values), rows.offsets.to_numpy(), len(self.header)
+        starts, ends = bounds[:-1], bounds[1:]
+        filled = np.concatenate([[0], (pc.binary_length(cells).to_numpy() > 0).cumsum()])
+        used = filled[ends] > filled[starts]
+        starts, ends, index = starts[used], ends[used], pd.Index(lines[used])
+        self.refuse(pd.Series(ends - starts < width, index), f"fewer cells than the {width} of the header")
+        self.refuse(
+            pd.Series(filled[ends] > filled[starts + width], index), f"more cells than the {width} of the header"
+        )
+        frame = pd.DataFrame(
+            {name: text_column(cells.take(starts + position), index) for name, position in positions.items()}
+        )
+        # Files that were joined end to end repeat their header.
+        repeats = np.logical_and.reduce([frame[name] == self.header[position] for name, position in positions.items()])
+        return frame[~repeats] if repeats.any() else frame

@@ -1,0 +1,79 @@
+"""Reading a user's table of interactions."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_mm.data.columns import Columns
+from recbole_mm.data.importers import roles
+from recbole_mm.data.importers.formats import Opener
+from recbole_mm.errors import UserError
+
+ROLES = {
+    "user": roles.USER,
+    "item": roles.ITEM,
+    "rating": roles.RATING,
+    "time": roles.TIME,
+    "part": roles.SPLIT,
+    "domain": roles.DOMAIN,
+}
+_PARTS = {
+    name: part
+    for part, names in enumerate(["0 train training", "1 valid val validation dev", "2 test testing"])
+    for name in names.split()
+}
+
+
+def open_interactions(
+    path: Path, opener: Opener, chosen: Mapping[str, str | None], names: Sequence[str] | None
+) -> tuple[Columns, dict[str, str]]:
+    """Return the table and its column for each role that it has. `names` stand in for a missing header."""
+
+    def is_header(cells: list[str]) -> bool:
+        return all(ROLES[role].matches(cells, chosen[role]) for role in ("user", "item"))
+
+    def is_first_row(cells: list[str]) -> bool:
+        if is_header(cells):
+            raise UserError(f"{path} has a header, and --columns is for files without one.")
+        return len(cells) >= len(names or ())
+
+    expected = (
+        f"lines of {len(names)} cells, as --columns says"
+        if names
+        else f"a header with {chosen['user'] or 'user_id'} and {chosen['item'] or 'item_id'}. Name other columns with "
+        "--user_column and --item_column, or those of a file without a header with --columns=user,item,..."
+    )
+    table = opener.open(path, is_first_row if names else is_header, expected.removesuffix("."), names)
+    columns = {role: name for role in ROLES if (name := ROLES[role].find(table, chosen[role]))}
+    if len(set(columns.values())) < len(columns):
+        raise UserError(f"{path}: one column has two roles in {columns}.")
+    return table, columns
+
+
+def read_rows(table: Columns, columns: Mapping[str, str], time_format: str | None) -> pd.DataFrame:
+    """Return a column for each role. Ids and domains are categories, and `part` is 0, 1 or 2."""
+    cells = table.read(list(columns.values()))
+    rows: dict[str, np.ndarray | pd.Categorical] = {}
+    for role, name in columns.items():
+        column = cells.pop(name)
+        if not isinstance(column.dtype, pd.StringDtype):
+            raise UserError(f"{table.path}: the column {name!r} holds lists.")
+        if role in ("rating", "time"):
+            table.refuse(column == "", f"{name} is empty (--{ROLES[role].flag}={roles.NONE} ignores the column)")
+            rows[role] = table.numbers(column) if role == "rating" else table.times(column, time_format)
+            continue
+        codes, values = pd.factorize(column)
+        # Codes count up in the order of first appearance, so each value's first line is where their maximum rises.
+        distinct = pd.Series(
+            values, column.index[np.maximum.accumulate(codes).searchsorted(range(len(values)))], name=name
+        )
+        if role == "part":
+            parts = distinct.map(lambda value: _PARTS.get(re.sub(r"\.0+$", "", value.lower()), -1))
+            table.refuse(parts < 0, f"{name} must be train, valid or test, or 0, 1 or 2", distinct)
+            rows[role] = parts.to_numpy(np.int8)[codes]
+        else:
+            rows[role] = pd.Categorical.from_codes(codes, pd.Index(table.ids(distinct).array))
+    return pd.DataFrame(rows, copy=False)

@@ -1,0 +1,180 @@
+"""From a user's own files to a dataset folder."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pandas.io.parsers.readers import STR_NA_VALUES
+from scipy.sparse import csr_array
+
+from recbole_mm.data.columns import PADDING
+from recbole_mm.data.importers.formats import Opener
+from recbole_mm.data.importers.items import ItemTables
+from recbole_mm.data.layouts import PHASES
+from recbole_mm.data.preparation import alignment, filters, writing
+from recbole_mm.data.preparation.content import Content, ContentReader, check_options, vector_sources
+from recbole_mm.data.preparation.domains import folder_names, read_domains, share_of
+from recbole_mm.data.preparation.options import Options, Split
+from recbole_mm.data.preparation.splits import assign_parts
+from recbole_mm.data.preparation.summary import Counts, Coverage, Domain, Summary
+from recbole_mm.data.staging import staged
+from recbole_mm.errors import UserError, listing
+from recbole_mm.ops import nearest_neighbours
+
+_NEIGHBOURS = 10
+_SEARCH_PRODUCTS = 10**11  # the summary's search takes a sample of the items if all would need more
+
+
+def prepare(interactions: str | Path | Sequence[str | Path], dataset: str, **options: Any) -> Summary:
+    """Write the folder `<data_path>/<dataset>`, and one for each of two domains. `options` are the command's flags."""
+    chosen = Options.of(interactions=interactions, dataset=dataset, **options)
+    summary = Summary(chosen.data_path / chosen.dataset)
+    check_options(chosen)
+    writing.check_replaceable(summary.folder, chosen.overwrite)
+
+    rows, item_column = read_domains(chosen, summary)
+    names = folder_names(chosen.dataset, rows)
+    for name in names:
+        writing.check_replaceable(chosen.data_path / name, chosen.overwrite)
+    rows = _split(_filtered(rows, chosen, summary), chosen, summary)
+    domains = _by_domain(rows, names, summary)
+    readers = _read_content(domains, chosen, item_column, summary)
+
+    folders = list(dict.fromkeys([*names, chosen.dataset]))
+    about = {
+        "prepared_with": chosen.model_dump(
+            mode="json", exclude_defaults=True, exclude={"dataset", "data_path", "overwrite"}
+        )
+    }
+    with staged(chosen.data_path, folders) as stage:
+        for name, domain, reader in zip(names, domains, readers, strict=True):
+            summary.domains[name] = _write_domain(stage / name, domain, reader, about)
+        if len(names) == 2:
+            settings = {"source_domain": {"dataset": names[0]}, "target_domain": {"dataset": names[1]}}
+            writing.write_config(stage / chosen.dataset, settings, about)
+        for name in folders:  # encoding can take hours, in which the folder may have appeared
+            writing.check_replaceable(chosen.data_path / name, chosen.overwrite)
+    return summary
+
+
+def _filtered(rows: pd.DataFrame, options: Options, summary: Summary) -> pd.DataFrame:
+    def after(step: str, kept: pd.DataFrame) -> pd.DataFrame:
+        if kept.empty:
+            raise UserError(f"None of {len(rows):,} interactions is left after the filter '{step}'.")
+        summary.steps[step] = Counts.of(kept)
+        return kept
+
+    after("read", rows)
+    if options.min_rating is not None:
+        rows = after(f"rating >= {options.min_rating:g}", rows[rows["rating"] >= options.min_rating])
+    elif "rating" in rows and (count := (rows["rating"] <= 0).sum()):
+        summary.note(f"{count:,} ratings of 0 or less count as interactions like any other. --min_rating drops them.")
+    rows = after("without repeats", filters.without_repeats(rows))
+    if options.k_core or options.only_shared_users:
+        per_user, per_item = (options.k_core[0], options.k_core[-1]) if options.k_core else (0, 0)
+        steps = [f"{'/'.join(map(str, options.k_core))}-core"] * bool(options.k_core) + [
+            "shared users"
+        ] * options.only_shared_users
+        rows = after(", ".join(steps), filters.core(rows, per_user, per_item, options.only_shared_users))
+    return rows
+
+
+def _split(rows: pd.DataFrame, options: Options, summary: Summary) -> pd.DataFrame:
+    split: Split = options.split or ("column" if "part" in rows else "random")
+    if "ratios" in options.model_fields_set and split in ("column", "leave_one_out"):
+        raise UserError(f"--ratios has no effect on the {split} split. Choose another --split.")
+    if split == "leave_one_out" and "time" not in rows:
+        summary.note("There is no time column, so leave-one-out holds out random interactions.")
+    summary.split = split
+    return rows.assign(part=assign_parts(rows, split, options.ratios, options.split_seed))
+
+
+def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> list[pd.DataFrame]:
+    """Return each domain's rows, with only its own ids as categories, once they are known to be fit for training."""
+    domains = []
+    for code, name in enumerate(names):
+        domain = rows[rows["domain"].cat.codes == code].drop(columns="domain") if "domain" in rows else rows
+        domain = domain.assign(**{column: filters.compacted(domain[column]) for column in ("user", "item")})
+        parts = domain["part"].to_numpy()
+        sizes = np.bincount(parts, minlength=3)
+        if not (sizes[0] and sizes[2]):
+            raise UserError(
+                f"The {summary.split} split leaves {name} with {sizes[0]:,} training and {sizes[2]:,} test rows. "
+                "It needs both: loosen the filters, or choose another --split."
+            )
+        if not sizes[1]:
+            summary.note(f"{name} has no validation rows, so a run takes `valid_share` of its training rows for that.")
+        for column in ("user", "item"):
+            ids, codes = domain[column].cat.categories, domain[column].cat.codes.to_numpy()
+            if cold := len(ids) - np.count_nonzero(np.bincount(codes[parts == 0])):
+                summary.note(f"{cold:,} {column}s of {name} occur only in validation or test.")
+            if len(odd := ids[ids.isin(STR_NA_VALUES) | ids.str.startswith('"')]):
+                summary.note(
+                    f"recbole_mm reads the {column} ids {listing(odd, 3)} as they are, but stock RecBole does not."
+                )
+        domains.append(domain)
+    if len(domains) == 2:
+        source, target = (domain["user"].cat.categories for domain in domains)
+        if not (shared := source.isin(target).sum()):
+            raise UserError(
+                f"The domains have no user in common: one has {listing(source[:3])}, the other {listing(target[:3])}."
+            )
+        summary.note(f"{shared:,} users are in both domains. {names[0]} is the source and {names[1]} the target.")
+    return domains
+
+
+def _read_content(
+    domains: Sequence[pd.DataFrame], options: Options, item_column: str, summary: Summary
+) -> list[ContentReader]:
+    tables = ItemTables(Opener(options.encoding, options.quoted), options.item_key, item_column)
+    catalogues = [domain["item"].cat.categories for domain in domains]
+    ids_collide = len(options.interactions) == 2 and bool(catalogues[0].isin(catalogues[1]).any())
+    readers = []
+    for position, catalogue in enumerate(catalogues):
+        where = (position, len(domains), ids_collide)
+        reader = ContentReader(options, tables, pd.Index([PADDING, *catalogue.tolist()]), summary.note)
+        reader.read(
+            share_of(options.items, "items", *where),
+            share_of(options.images, "images", *where),
+            {
+                name: str(share_of(sources, f"vectors={name}", *where[:2], ids_collide and Path(sources[0]).is_file()))
+                for name, sources in vector_sources(options).items()
+            },
+            share_of(options.vector_ids, "vector_ids", *where),
+        )
+        readers.append(reader)
+    return readers
+
+
+def _coverage(content: Content, users_of: csr_array) -> Coverage:
+    vectors = content.modality.vectors
+    assert vectors is not None
+    present = np.flatnonzero(vectors.any(axis=1))
+    size = int((_SEARCH_PRODUCTS / max(vectors.shape[1], 256)) ** 0.5)
+    sample = np.concatenate([[0], np.random.default_rng(0).permutation(present)[:size]])
+    groups = torch.from_numpy(content.modality.equal_rows[sample])
+    lists = nearest_neighbours(torch.from_numpy(vectors[sample]), _NEIGHBOURS, groups)[1].numpy()
+    found = alignment.measure(users_of, sample[lists.nonzero()[0]], sample[lists[lists > 0]])
+    return Coverage(content.modality.origin, vectors.shape[1], len(present), content.holes, found)
+
+
+def _write_domain(folder: Path, rows: pd.DataFrame, reader: ContentReader, about: dict[str, Any]) -> Domain:
+    settings = writing.write_interactions(folder, rows)
+    if reader.texts:
+        writing.write_texts(folder, reader.items, reader.texts)
+    modalities = {}
+    if contents := reader.encode():
+        train = rows[rows["part"] == 0]
+        edges = (train["item"].cat.codes.to_numpy(np.int64) + 1, train["user"].cat.codes.to_numpy())
+        users_of = csr_array((np.ones(len(train), bool), edges), (len(reader.items), len(rows["user"].cat.categories)))
+        for content in contents:
+            writing.write_vectors(folder, content.modality, reader.items, reader.options.vector_format)
+            modalities[content.modality.name] = _coverage(content, users_of)
+    domain = Domain(Counts.of(rows), dict(zip(PHASES, np.bincount(rows["part"]).tolist(), strict=True)), modalities)
+    origins = {name: coverage.origin for name, coverage in modalities.items()}
+    writing.write_config(folder, settings, {**about, **asdict(domain.counts), "modalities": origins})
+    return domain
