@@ -3,6 +3,7 @@ n_layers: 2
 dropout: 0.3
 beta: 0.9
 kl_weight: 1.0
+reconstruction: expected     # expected | sampled (the released code)
 init_std: 1.0
 warmup_epochs: 9
 use_shared: true             # false removes the shared latent, and with it all transfer

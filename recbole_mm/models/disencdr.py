@@ -2,10 +2,9 @@
 Recommendation", SIGIR 2022."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings, interaction_graph
 from recbole_mm.models.cross_domain import CrossDomainEmbeddingModel
-from recbole_mm.models.variational_encoder import Encoder, Gaussian, Hops
+from recbole_mm.models.variational_encoder import Encoder, Gaussian, Hops, cross_entropy
 
 
 class DisenCdrSettings(Settings):
@@ -22,6 +21,7 @@ class DisenCdrSettings(Settings):
     dropout: Annotated[float, Field(ge=0, lt=1)]
     beta: Annotated[float, Field(ge=0, le=1)]
     kl_weight: NonNegativeFloat
+    reconstruction: Literal["expected", "sampled"]
     init_std: PositiveFloat
     warmup_epochs: NonNegativeInt
     use_shared: bool
@@ -121,7 +121,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         # User latents are computed for the batch's rows, or once for everyone if that is less.
         rows, picks = (people, None) if len(people) < self.total_num_users else (None, people)
         shared = self.shared(rows) if self._shares else None
-        shared_sample = shared.sample() if shared else 0
+        sampled = settings.reconstruction == "sampled"
+        z_shared = shared.draw(sampled) if shared else None
         zero = rarity.new_zeros(())
 
         terms = []
@@ -131,11 +132,12 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         ):
             present = domain.degrees[people].sign()
             users, items = domain.users(rows), domain.items(torch.cat([interaction[field] for field in item_fields]))
-            positives, negatives = items.sample().chunk(2)
-            user_sample = ops.take(users.sample() + shared_sample, picks)
-            entropy = F.softplus(-ops.dot(user_sample, positives)) + F.softplus(ops.dot(user_sample, negatives))
-            item_kl = Gaussian(*(part[len(people) :] for part in items)).kl().mean()
-            prior_kl = _mean(ops.take(users.kl(), picks), present * rarity) + item_kl
+            positives, negatives = map(Gaussian, items.mean.chunk(2), items.log_scale.chunk(2))
+            z_users = (users.draw(sampled).plus(z_shared) if z_shared else users.draw(sampled)).rows(picks)
+            entropy = cross_entropy(z_users, positives.draw(sampled), 1) + cross_entropy(
+                z_users, negatives.draw(sampled), 0
+            )
+            prior_kl = _mean(ops.take(users.kl(), picks), present * rarity) + negatives.kl().mean()
             guess_kl = _mean(ops.take(shared.kl(domain.guess(rows)), picks), present * rarity) if shared else zero
             terms += [
                 _mean(entropy, present),

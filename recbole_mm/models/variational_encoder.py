@@ -1,5 +1,6 @@
 """The bipartite graph encoder that DisenCDR is built from, and the Gaussians that it outputs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,38 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_mm import ops
+
+
+class Latent(NamedTuple):
+    """A sample, or a Gaussian's mean and variance, which stand for all its samples."""
+
+    value: Tensor
+    variance: Tensor | None
+
+    def plus(self, other: "Latent") -> "Latent":
+        if self.variance is None or other.variance is None:
+            return Latent(self.value + other.value, None)
+        return Latent(self.value + other.value, self.variance + other.variance)
+
+    def rows(self, rows: Tensor | None) -> "Latent":
+        return Latent(ops.take(self.value, rows), None if self.variance is None else ops.take(self.variance, rows))
+
+
+def cross_entropy(users: Latent, items: Latent, label: int) -> Tensor:
+    """For each row, the binary cross-entropy of the score `user . item`, or its expectation over all samples.
+
+    The score is a sum of many independent terms, and so close to a Gaussian, under which the expectation of a ReLU is
+    known. Softplus is a ReLU smoothed by logistic noise, for which Gaussian noise of variance 8 / pi stands in.
+    """
+    error = (1 - 2 * label) * ops.dot(users.value, items.value)
+    if users.variance is None or items.variance is None:
+        return F.softplus(error)
+    variance = ops.dot(users.value.square() + users.variance, items.variance) + ops.dot(
+        items.value.square(), users.variance
+    )
+    deviation = (variance + 8 / math.pi).sqrt()
+    z = error / deviation
+    return error * torch.special.ndtr(z) + deviation * torch.exp(-z.square() / 2) / math.sqrt(2 * math.pi)
 
 
 class Gaussian(NamedTuple):
@@ -24,8 +57,11 @@ class Gaussian(NamedTuple):
     def from_heads(cls, mean: Tensor, spread: Tensor) -> "Gaussian":
         return cls(mean, 0.1 + 0.9 * F.softplus(spread))
 
-    def sample(self) -> Tensor:
-        return self.mean + torch.randn_like(self.mean) * self.log_scale.exp().exp()
+    def draw(self, sampled: bool) -> "Latent":
+        deviation = self.log_scale.exp().exp()
+        if sampled:
+            return Latent(self.mean + torch.randn_like(self.mean) * deviation, None)
+        return Latent(self.mean, deviation.square())
 
     def kl(self, other: "Gaussian | None" = None) -> Tensor:
         """KL(self, other or else the prior) for each row."""
@@ -50,6 +86,14 @@ def _convolve(graph: ops.Graph, x: Tensor, maps: Sequence[nn.Linear], rows: Tens
     return [F.leaky_relu_(graph.times(ops.linear(x, m.weight), rows).add_(m.bias), 0.1) for m in maps]
 
 
+class Join(nn.Linear):
+    """A linear map of two concatenated matrices, without concatenating them."""
+
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:  # type: ignore[override]
+        for_left, for_right = self.weight.chunk(2, 1)
+        return ops.linear(left, for_left, self.bias).add_(ops.linear(right, for_right))
+
+
 class EncoderLayer(nn.Module):
     """Two hops, out and back, joined with the input by a linear map. Heads share the first hop."""
 
@@ -57,12 +101,12 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.out = ops.Linear(width, width)
         self.back = nn.ModuleList(ops.Linear(width, width) for _ in range(heads))
-        self.join = nn.ModuleList(ops.Linear(2 * width, width) for _ in range(heads))
+        self.join = nn.ModuleList(Join(2 * width, width) for _ in range(heads))
 
     def forward(self, x: Tensor, hops: Hops, rows: Tensor | None = None) -> list[Tensor]:
         (other_side,) = _convolve(hops.out, x, [self.out])
         returned, own = _convolve(hops.back, other_side, self.back, rows), ops.take(x, rows)  # type: ignore[arg-type]
-        return [join(torch.cat([head, own], 1)) for join, head in zip(self.join, returned, strict=True)]
+        return [join(head, own) for join, head in zip(self.join, returned, strict=True)]
 
 
 class Encoder(nn.Module):

@@ -19,6 +19,12 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
     return torch.ops.mkldnn._linear_pointwise(x.detach(), weight.detach(), bias, "none", [], "")
 
 
+def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
+    """`grad.T @ x` as the gradient of a 1 x 1 convolution, which needs no transposed copy."""
+    images = (part.contiguous()[None, :, None].permute(0, 3, 1, 2) for part in (x, grad))
+    return torch.nn.grad.conv2d_weight(next(images), (grad.shape[1], x.shape[1], 1, 1), next(images)).flatten(1)
+
+
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -31,7 +37,7 @@ class _OneDnnLinear(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
             _onednn_linear(grad, weight.T) if for_x else None,
-            _onednn_linear(grad.T, x.T) if for_weight else None,
+            _weight_gradient(x, grad) if for_weight else None,
             grad.sum(0) if for_bias else None,
         )
 
