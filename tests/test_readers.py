@@ -23,7 +23,7 @@ from recbole_mm.data.importers.interactions import ROLES, open_interactions, rea
 from recbole_mm.data.importers.items import ItemTables, read_texts
 from recbole_mm.data.importers.vectors import read_file
 from recbole_mm.data.layouts import read_interactions
-from recbole_mm.data.modality_files import ModalityFiles
+from recbole_mm.data.modality_files import ModalityFiles, match_ids
 from recbole_mm.data.text_vectors import tfidf_vectors
 from recbole_mm.errors import UserError
 
@@ -168,7 +168,7 @@ def test_neighbour_lists(items, saving):
 @given(matrices, st.sampled_from(["parquet", "jsonl", "brackets", "spaces", "ids.npy", "ids.csv"]))
 def test_ready_vectors(matrix, form):
     items, id_path = [f"0{number}" for number in range(len(matrix))], None
-    frame = pd.DataFrame({"id": items, "embedding": matrix.tolist()})
+    frame = pd.DataFrame({"id": items, "title": "Route 66", "price": 1.5, "embedding": matrix.tolist()})
     if form == "parquet":
         frame.to_parquet(path := Path("v.parquet"))
     elif form == "jsonl":
@@ -308,6 +308,28 @@ def test_faulty_vectors(rows, message):
         ModalityFiles(Path("d"), Dialect(), items, {}).read("audio")
     with pytest.raises(UserError, match=f"d.audio.*{message}"):
         read_file("audio", Path("d/d.audio"), None, TABLES, items)
+
+
+def test_quotes_in_tab_separated_text_stay_unless_a_writer_doubled_them():
+    Path("a.tsv").write_text('user\titem\n"a"\t"12"" plate"\n"b\tc"\n')
+    assert pairs_of("a.tsv") == [('"a"', '12" plate'), ('"b', 'c"')]
+
+
+def test_an_accent_matches_in_either_form_and_the_exact_one_wins():
+    items = pd.Index(["[PAD]", "caf\u00e9", "the\u0301"])
+    assert match_ids(items, ["th\u00e9", "cafe\u0301", "\u00e9"]).tolist() == [2, 1, 0]
+    assert match_ids(items, ["cafe\u0301", "caf\u00e9"]).tolist() == [0, 1]
+
+
+def test_tfidf_finds_words_in_other_scripts():
+    vectors = tfidf_vectors(["红色帽子", "蓝色帽子", "किताब", "कुत्ता", "caf\u00e9", "CAFE\u0301"])
+    assert vectors[0] @ vectors[1] > 0.5 and vectors[2] @ vectors[3] == 0 and vectors[4] @ vectors[5] > 0.99
+
+
+def test_atomic_timestamps_may_be_dates():
+    Path("d").mkdir()
+    Path("d/d.inter").write_text("user_id:token;item_id:token;timestamp:float;note\na;b;13/01/1970 00:01;fine\n")
+    assert read_interactions(Path("d"), Dialect(), None)["timestamp"].tolist() == [12 * 86400 + 60]
 
 
 def test_two_stray_quotes_do_not_swallow_an_item():

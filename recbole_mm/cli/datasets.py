@@ -26,7 +26,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         if name in _SECTIONS:
             section = parser.add_argument_group(_SECTIONS[name])
         form: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
-        if field.annotation is bool:
+        if field.annotation in (bool, bool | None):
             form = {"nargs": "?", "const": True, "metavar": "BOOL"}
         elif name in REPEATABLE:
             form = {"nargs": "+", "action": "extend", "metavar": "NAME=SOURCE" if name == "vectors" else "PATH"}

@@ -36,7 +36,8 @@ def _read_inter(path: Path, dialect: Dialect, wanted: Collection[str] | None) ->
     table = dialect.open(path, *ids)
     positions = {table.position(name) for name in ids}
     others: dict[int, str] = {}
-    for name in [SPLIT, *(table.names if wanted is None else sorted(wanted))]:
+    typed = [name for name, cell in zip(table.names, table.header, strict=True) if ":" in cell]
+    for name in [SPLIT, *((typed or table.names) if wanted is None else sorted(wanted))]:
         if name in table and table.position(name) not in positions and not table.type_of(name).endswith("seq"):
             others[table.position(name)] = others.get(table.position(name), name)
     frame = read_columns(table, ids, list(others.values()))

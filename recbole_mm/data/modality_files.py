@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -54,9 +55,19 @@ def read_id_list(path: Path, matrix: np.ndarray, encoding: str | None = None) ->
     return ids.tolist()
 
 
-def positions_in(items: pd.Index, path: Path, ids: Sequence[str]) -> np.ndarray:
-    """Each id's item number, or 0 if the dataset does not have it."""
+def match_ids(items: pd.Index, ids: Sequence[str]) -> np.ndarray:
+    """Each id's item number, or 0. An accent matches in its composed and its decomposed form, which macOS writes."""
     positions = items.get_indexer(ids).clip(min=0)
+    if rows := [row for row in np.flatnonzero(positions == 0) if not ids[row].isascii()]:
+        for form in ("NFC", "NFD"):
+            found = items.get_indexer([normalize(form, ids[row]) for row in rows]).clip(min=0)
+            positions[rows] = np.where(np.isin(found, positions) | (found == 0), positions[rows], found)
+    return positions
+
+
+def positions_in(items: pd.Index, path: Path, ids: Sequence[str]) -> np.ndarray:
+    """`match_ids` for the ids of a file, of which the dataset must have some."""
+    positions = match_ids(items, ids)
     if not positions.any():
         raise UserError(
             f"{path} has no item id in common with the interactions: it has {listing(map(repr, ids[:3]))}, "

@@ -18,6 +18,7 @@ from recbole_mm.errors import UserError
 
 SEPARATORS = ("\t", ",", ";", "|", "::")
 
+_ESCAPED = r'"[^"]*(?:""[^"]*)+"'
 _HEAD_LINES = 30
 _CHUNK_CHARACTERS = 1 << 22
 
@@ -45,6 +46,7 @@ class Table(Columns):
     first_line: int  # the number of the first line after the header
     quoted: bool
     encoding: str | None
+    unescapes: bool = False  # though not `quoted`, read "say ""yes""" as the writers of CSV mean it
 
     @classmethod
     def open(
@@ -123,6 +125,10 @@ class Table(Columns):
         frame = pd.DataFrame(
             {name: text_column(cells.take(starts + position), index) for name, position in positions.items()}
         )
+        for name in positions if self.unescapes else ():
+            if (escaped := frame[name].str.startswith('"')).any():
+                escaped &= frame[name].str.fullmatch(_ESCAPED)
+                frame[name] = frame[name].mask(escaped, frame[name].str[1:-1].str.replace('""', '"'))
         # Files that were joined end to end repeat their header.
         repeats = np.logical_and.reduce([frame[name] == self.header[position] for name, position in positions.items()])
         return frame[~repeats] if repeats.any() else frame

@@ -1,10 +1,15 @@
 """Vectors for text and categories that need no pretrained model."""
 
 from collections.abc import Sequence
+from unicodedata import normalize
 
 import numpy as np
 
 WIDTH = 128
+
+# Chinese and Japanese have no spaces, so each character is a word. The vowel signs of Indic scripts are not in \w.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
 
 
 def tfidf_vectors(texts: Sequence[str]) -> np.ndarray:
@@ -13,7 +18,12 @@ def tfidf_vectors(texts: Sequence[str]) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
     distinct = sorted(set(texts))
-    vectorizer = TfidfVectorizer(token_pattern=r"\w+", sublinear_tf=True, dtype=np.float32)
+    vectorizer = TfidfVectorizer(
+        preprocessor=lambda text: normalize("NFKC", text).lower(),
+        token_pattern=_WORD,
+        sublinear_tf=True,
+        dtype=np.float32,
+    )
     if not any(map(vectorizer.build_analyzer(), distinct)):
         return np.zeros((len(texts), 1), np.float32)
     words = vectorizer.fit_transform(distinct)

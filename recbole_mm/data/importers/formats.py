@@ -177,7 +177,7 @@ class Opener:
     """Opens tables of any format, with the user's settings for text files."""
 
     encoding: str | None = None
-    quoted: bool = False
+    quoted: bool | None = None
 
     def open(
         self, path: Path, is_header: Callable[[list[str]], bool], expected: str, names: Sequence[str] | None = None
@@ -198,4 +198,6 @@ class Opener:
                 is_array = text.read(1000).lstrip().startswith("[")
             return (JsonArray if is_array else JsonLines)(path, [], self.encoding).with_header()
         table = Table.open(path, is_header, expected, encoding=self.encoding, names=names)
-        return replace(table, quoted=True) if self.quoted and len(table.separator) == 1 else table
+        if self.quoted is None or len(table.separator) > 1:
+            return replace(table, unescapes=not table.quoted)
+        return replace(table, quoted=self.quoted)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from recbole_mm.data.atomic import first_of_each_id
 from recbole_mm.data.columns import Columns
 from recbole_mm.data.importers import roles
 from recbole_mm.data.importers.formats import Opener
-from recbole_mm.data.modality_files import positions_in
+from recbole_mm.data.modality_files import match_ids, positions_in
 from recbole_mm.data.tables import Table
 from recbole_mm.errors import UserError
 
@@ -56,7 +57,7 @@ def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list
 
 
 def _clean(cell: str) -> str:
-    text = " ".join(html.unescape(_MARKUP.sub(" ", cell[:MAX_TEXT])).split())
+    text = " ".join(normalize("NFC", html.unescape(_MARKUP.sub(" ", cell[:MAX_TEXT]))).split())
     return "" if _NO_TEXT.fullmatch(text) else text
 
 
@@ -75,7 +76,7 @@ def read_texts(table: Columns, key: str, columns: Sequence[str], items: pd.Index
     kept, examples = [], list[str]()
     for chunk in table.chunks([key, *columns]):
         examples = examples or chunk[key].iloc[:3].tolist()
-        kept.append(chunk[items.get_indexer(table.ids(chunk[key])) > 0])
+        kept.append(chunk[match_ids(items, table.ids(chunk[key]).tolist()) > 0])
     if not examples:
         raise UserError(f"{table.path} has no rows.")
     rows = pd.concat(kept)
@@ -92,4 +93,4 @@ def read_texts(table: Columns, key: str, columns: Sequence[str], items: pd.Index
     first_of_each_id(table.path, rows[key], joined, table.unit)
     texts = np.full(len(items), "", object)
     texts[positions] = joined
-    return list(texts)
+    return ["", *texts[1:]]

@@ -1,5 +1,6 @@
 """Reading vectors that the user has computed."""
 
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from recbole_mm.data.importers.formats import TABLE_SUFFIXES, format_of
 from recbole_mm.data.importers.items import ItemTables
 from recbole_mm.data.modality_files import gather, read_id_list, read_matrix
 from recbole_mm.errors import UserError, listing
+
+_NUMBERS = r"[\[(]?\s*-?[\d.][\d.eE+-]*(?:[\s,]+-?[\d.][\d.eE+-]*)+\s*[\])]?"
 
 
 def _row_ids(path: Path, matrix: np.ndarray, tables: ItemTables) -> list[str]:
@@ -49,6 +52,23 @@ def read_column(table: Columns, key: str, column: str, items: pd.Index) -> np.nd
     return gather(items, table.path, *parse_vectors(table, key, column, split))
 
 
+def _vector_column(table: Columns, key: str) -> str:
+    """The only column beside the ids, or the only one whose first rows hold several numbers."""
+    names = [name for name in table.names if name and name != key]
+    if len(names) > 1 and (rows := next(table.chunks(names), None)) is not None:
+        holds_lists = (
+            not isinstance(cells.dtype, pd.StringDtype) or cells.iloc[:100].str.fullmatch(_NUMBERS).any()
+            for _, cells in rows.items()
+        )
+        names = list(compress(names, holds_lists))
+    if len(names) != 1:
+        raise UserError(
+            f"{table.path} has the columns {listing(table.names)}. "
+            f"Name the one with vectors, as in --vectors=COLUMN={table.path}"
+        )
+    return names[0]
+
+
 def read_file(name: str, path: Path, id_path: Path | None, tables: ItemTables, items: pd.Index) -> np.ndarray:
     """Return the vector of each of `items` from a matrix with its ids, or from a table."""
     if format_of(path) == ".npy":
@@ -59,7 +79,4 @@ def read_file(name: str, path: Path, id_path: Path | None, tables: ItemTables, i
             )
         return gather(items, path, _row_ids(id_path, matrix, tables), matrix)
     table, key = tables.open(path)
-    others = [other for other in table.names if other and other != key and not other.startswith("__index")]
-    if name not in table and len(others) != 1:
-        raise UserError(f"{path} has the columns {listing(others)}. Name the one with vectors: --vectors=COLUMN={path}")
-    return read_column(table, key, name if name in table else others[0], items)
+    return read_column(table, key, name if name in table else _vector_column(table, key), items)

@@ -80,7 +80,9 @@ class Options(BaseModel):
     encoding: Annotated[str, AfterValidator(_codec)] | None = Field(
         None, description="the encoding of text files (default: UTF-8)"
     )
-    quoted: bool = Field(False, description="quotes in tab-separated files enclose cells, as in CSV")
+    quoted: bool | None = Field(
+        None, description="whether quotes enclose cells (default: yes, but for tab-separated files)"
+    )
 
     domains: Names | None = Field(None, min_length=2, max_length=2, description="SOURCE,TARGET: the two domains")
     only_shared_users: bool = Field(False, description="keep only the users of both domains")

@@ -1,0 +1,117 @@
+"""Time `prepare` on one and ten million interactions, and the loading of a large feature file.
+
+    python benchmarks/prepare.py [interactions] [features]
+
+Each figure comes from a process of its own, on generated files in a temporary folder (about 1.5 GB).
+"""
+
+import os
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+ITEMS, WIDTH = 18_357, 4096  # Amazon Sports' image features
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def write_clicks(path, rows):
+    """Twenty rows a user and a hundred an item on average, with popular items, text ids and a few repeats."""
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import csv
+
+    random = np.random.default_rng(0)
+    columns = {
+        name: pa.array([f"{name[0]}{number:09}" for number in range(size)]).take(
+            (random.random(rows) ** power * size).astype(int)
+        )
+        for name, size, power in (("user_id", rows // 20, 1.5), ("item_id", rows // 100, 3))
+    }
+    columns |= {"rating": random.integers(1, 6, rows), "timestamp": random.integers(16 * 10**11, 17 * 10**11, rows)}
+    csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
+
+
+def time_prepare(path):
+    start = time.perf_counter()
+    from recbole_mm import prepare
+
+    imported = time.perf_counter()
+    prepare(path, path.stem, data_path=path.parent, min_rating=2, k_core=5, split="user_time")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return imported - start, time.perf_counter() - imported, peak / 1e9
+
+
+def write_features(folder):
+    import numpy as np
+    import pandas as pd
+
+    from recbole_mm.data.modality import Modality
+    from recbole_mm.data.preparation.writing import write_vectors
+
+    folder.mkdir()
+    rows = "".join(f"{item % 100}\t{item}\n" for item in range(ITEMS))
+    (folder / f"{folder.name}.inter").write_text(f"user_id:token\titem_id:token\n{rows}")
+    vectors = np.random.default_rng(0).standard_normal((ITEMS, WIDTH), np.float32).round(4)
+    write_vectors(folder, Modality("image", "", vectors), pd.Index(map(str, range(ITEMS))), "atomic")
+
+
+def time_our_load(folder):
+    from recbole_mm.bridge.config import Config
+    from recbole_mm.bridge.dataset import Dataset
+
+    config = Config("FREEDOM", folder.name, config_dict={"data_path": str(folder.parent)})
+    start = time.perf_counter()
+    assert Dataset(config).modalities()["image"].vectors.shape == (ITEMS + 1, WIDTH)
+    return time.perf_counter() - start
+
+
+def time_recbole_load(folder):
+    """Reading only: RecBole's conversion to tensors would come on top."""
+    import csv
+    import warnings
+
+    from recbole.config import Config
+    from recbole.data.dataset import Dataset
+
+    import recbole_mm  # noqa: F401  (lets RecBole run on numpy 2)
+
+    sys.argv[1:] = []
+    warnings.simplefilter("ignore")
+    csv.field_size_limit(1 << 24)
+    columns = {"inter": ["user_id", "item_id"], "image": ["item_id", "image"]}
+    settings = {"data_path": str(folder.parent), "additional_feat_suffix": ["image"], "load_col": columns}
+    config = Config("BPR", folder.name, config_dict=settings)
+    start = time.perf_counter()
+    assert len(Dataset(config).image_feat) == ITEMS
+    return time.perf_counter() - start
+
+
+def interactions(root):
+    for rows in (1_000_000, 10_000_000):
+        apart(write_clicks, path := root / f"clicks{rows}.csv", rows)
+        imports, work, peak = apart(time_prepare, path)
+        print(f"{rows:>10,} interactions: {imports:.1f} s of imports, {work:.2f} s of work, peak {peak:.2f} GB")
+
+
+def features(root):
+    apart(write_features, folder := root / "wide")
+    print(f"{ITEMS:,} x {WIDTH:,} numbers in {(folder / 'wide.image').stat().st_size / 1e6:.0f} MB of text")
+    for name, load in (("RecBole", time_recbole_load), ("first load", time_our_load), ("second load", time_our_load)):
+        print(f"  {name}: {apart(load, folder):.2f} s")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        os.environ["RECBOLE_MM_CACHE"] = os.path.join(temporary, "cache")
+        for part in sys.argv[1:] or ["interactions", "features"]:
+            {"interactions": interactions, "features": features}[part](Path(temporary))
