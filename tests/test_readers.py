@@ -23,7 +23,8 @@ from recbole_mm.data.importers.interactions import ROLES, open_interactions, rea
 from recbole_mm.data.importers.items import ItemTables, read_texts
 from recbole_mm.data.importers.vectors import read_file
 from recbole_mm.data.layouts import read_interactions
-from recbole_mm.data.modality_files import ModalityFiles, match_ids
+from recbole_mm.data.matching import match_ids
+from recbole_mm.data.modality_files import ModalityFiles
 from recbole_mm.data.text_vectors import tfidf_vectors
 from recbole_mm.errors import UserError
 
@@ -140,7 +141,8 @@ def test_python_literals_are_never_run():
 
 @seeded
 @given(matrices, st.data(), savings, st.sampled_from(["atomic", "item", "npy"]))
-def test_modality_files(tmp_path_factory, matrix, data, saving, form):
+def test_modality_files(monkeypatch, tmp_path_factory, matrix, data, saving, form):
+    monkeypatch.setattr(tables, "_CHUNK_CHARACTERS", data.draw(st.sampled_from([1, 1000])))
     items = data.draw(st.lists(ids, min_size=len(matrix), max_size=len(matrix), unique=True))
     folder = tmp_path_factory.mktemp("modality") / "d"
     if form == "npy":

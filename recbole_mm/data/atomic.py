@@ -1,8 +1,11 @@
 """RecBole's atomic files: tables whose header gives each column a type."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,12 +14,15 @@ import pyarrow.compute as pc
 
 from recbole_mm.data.cache import Arrays, cached
 from recbole_mm.data.cells import parse_plain_numbers
-from recbole_mm.data.columns import Columns, plain
+from recbole_mm.data.columns import Columns, normal_type, plain
+from recbole_mm.data.matching import has_finite_length, match_ids, positions_in
 from recbole_mm.data.tables import Table
 from recbole_mm.errors import UserError, suggestion
 
 TYPES = ("token", "token_seq", "float", "float_seq")
 MAX_WIDTH = 100_000
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Dialect:
         expected = f"a header with {' and '.join(f'{name}:token' for name in required)}"
         table = Table.open(path, is_header, expected, self.field_separator, self.encoding)
         for cell in table.header:
-            kind = cell.partition(":")[2].strip().lower()
+            kind = normal_type(cell)
             if kind and kind not in TYPES:
                 raise UserError(f"{path}: the column {cell!r} has an unknown type.{suggestion(kind, TYPES)}")
         return table
@@ -70,17 +76,19 @@ def read_columns(table: Table, ids: Sequence[str], others: Sequence[str]) -> pd.
     return frame
 
 
+def _conflict(path: Path, unit: str, ids: pd.Series, row: int, earlier: int) -> UserError:
+    return UserError(f"{path}, {unit} {ids.index[row]}: item {ids.iloc[row]!r} differs from {unit} {earlier}.")
+
+
 def first_of_each_id(path: Path, ids: pd.Series, values: np.ndarray, unit: str = "line") -> np.ndarray:
     """Mark the first row of each id. An id may repeat only with equal values. `ids` is indexed by line."""
     codes, _ = pd.factorize(ids)
     _, firsts = np.unique(codes, return_index=True)
     repeated = ids.duplicated().to_numpy()
-    for row in np.flatnonzero(repeated):
+    for row in np.flatnonzero(repeated).tolist():
         first = firsts[codes[row]]
         if not np.array_equal(values[row], values[first], equal_nan=values.dtype.kind == "f"):
-            raise UserError(
-                f"{path}, {unit} {ids.index[row]}: item {ids.iloc[row]!r} differs from {unit} {ids.index[first]}."
-            )
+            raise _conflict(path, unit, ids, row, ids.index[first])
     return ~repeated
 
 
@@ -91,38 +99,59 @@ def read_cells(table: Table, column: str, dialect: Dialect) -> tuple[pd.Series, 
     return frame[dialect.item], frame[column]
 
 
+def _in_threads(function: Callable[[pd.DataFrame], T], chunks: Iterable[pd.DataFrame]) -> Iterator[T]:
+    """`map`, on a few chunks at once, as Arrow releases the GIL. `Executor.map` would read the whole file ahead."""
+    threads = min(pa.cpu_count(), 4)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[T]] = deque()
+        for chunk in chunks:
+            pending.append(pool.submit(function, chunk))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
 def parse_vectors(
-    table: Columns, key: str, column: str, split: Callable[[pd.Series], pd.Series]
-) -> tuple[list[str], np.ndarray]:
-    """Return the ids in `key` and the vectors in `column`. An empty cell is an item with no vector."""
-    ids, blocks, width = [], [], 0
-    for chunk in table.chunks([key, column]):
+    table: Columns, key: str, column: str, split: Callable[[pd.Series], pd.Series], items: pd.Index
+) -> np.ndarray:
+    """Return the vector in `column` of each of `items`, by the ids in `key`. No row or an empty cell gives zeros."""
+
+    def parse(chunk: pd.DataFrame) -> tuple[pd.Series, pd.Series, np.ndarray]:
         elements = split(chunk[column])
-        if elements.empty:
-            continue
         starts = elements.index.to_numpy().searchsorted(chunk.index)
         lengths = pd.Series(np.diff(starts, append=len(elements)), chunk.index)
-        lengths = lengths[lengths > 0]
         with table.naming_cells():
-            values = parse_plain_numbers(elements, np.float32)
-        width = width or int(lengths.iloc[0])
+            return chunk[key][lengths > 0], lengths[lengths > 0], parse_plain_numbers(elements, np.float32)
+
+    vectors, examples = np.zeros((0, 0), np.float32), list[str]()
+    lines = np.zeros(len(items), np.int64)  # where each item's vector came from
+    for ids, lengths, values in _in_threads(parse, table.chunks([key, column])):
+        if ids.empty:
+            continue
         table.refuse(lengths > MAX_WIDTH, f"{column} has more numbers than the limit of {MAX_WIDTH:,}")
+        if not examples:
+            vectors, examples = np.zeros((len(items), lengths.iloc[0]), np.float32), ids.iloc[:3].tolist()
+        width = vectors.shape[1]
         table.refuse(lengths != width, f"{column} needs {width} numbers, as the first vector has")
-        ids.append(chunk[key][lengths.index])
-        blocks.append(values.reshape(-1, width))
-    if not blocks:
+        block = values.reshape(-1, width)
+        table.refuse(pd.Series(~has_finite_length(block), ids.index), f"{column} has a number that is too large")
+        positions = match_ids(items, table.ids(ids).tolist())
+        is_new = (positions > 0) & (lines[positions] == 0) & ~pd.Index(positions).duplicated()
+        vectors[positions[is_new]], lines[positions[is_new]] = block[is_new], ids.index[is_new]
+        for row in np.flatnonzero((positions > 0) & ~is_new).tolist():
+            if not np.array_equal(block[row], vectors[positions[row]]):
+                raise _conflict(table.path, table.unit, ids, row, lines[positions[row]])
+    if not examples:
         raise UserError(f"{table.path} has no vector in its column {column!r}.")
-    all_ids, vectors = table.ids(pd.concat(ids)), np.concatenate(blocks)
-    firsts = first_of_each_id(table.path, all_ids, vectors, table.unit)
-    return all_ids[firsts].tolist(), vectors if firsts.all() else vectors[firsts]
+    if not lines.any():
+        positions_in(items, table.path, examples)  # raises, with ids from both sides
+    return vectors
 
 
-def read_vectors(table: Table, column: str, dialect: Dialect) -> tuple[list[str], np.ndarray]:
-    """Return the item ids and vectors of a `float_seq` column, through the cache."""
+def read_vectors(table: Table, column: str, dialect: Dialect, items: pd.Index) -> np.ndarray:
+    """Return the vector of each of `items` in a `float_seq` column, through the cache."""
 
     def parse() -> Arrays:
-        ids, vectors = parse_vectors(table, dialect.item, column, dialect.split)
-        return {"ids": np.array(ids), "vectors": vectors}
+        return {"vectors": parse_vectors(table, dialect.item, column, dialect.split, items)}
 
-    arrays = cached("vectors", (table.path, column, dialect), parse)
-    return arrays["ids"].tolist(), arrays["vectors"]
+    return cached("vectors", (table.path, column, dialect, items.tolist()), parse)["vectors"]

@@ -12,8 +12,6 @@ from typing import ClassVar, TextIO
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from recbole_mm.data.cells import CellError, parse_numbers, parse_times
 from recbole_mm.errors import UserError, listing, suggestion
@@ -30,6 +28,11 @@ MAX_ID = 1000
 def plain(name: str) -> str:
     """The form in which column names are compared: `userID`, `User Id` and `user_id` are one name."""
     return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def normal_type(cell: str) -> str:
+    """The type in a cell of an atomic header, or nothing."""
+    return "_".join(cell.partition(":")[2].lower().split())
 
 
 @contextmanager
@@ -55,11 +58,6 @@ def read_line(file: TextIO, path: Path) -> str:
     return line
 
 
-def text_column(cells: pa.Array | pa.ChunkedArray, lines: pd.Index) -> pd.Series:
-    """Wrap Arrow strings, without the space around them. A null is an empty cell."""
-    return pd.Series(pd.arrays.ArrowStringArray(pc.utf8_trim_whitespace(cells.fill_null(""))), lines)
-
-
 @dataclass(frozen=True)
 class Columns(ABC):
     """A file of rows with named columns."""
@@ -79,7 +77,7 @@ class Columns(ABC):
         return [cell.partition(":")[0].strip() for cell in self.header]
 
     def type_of(self, name: str) -> str:
-        return self.header[self.position(name)].partition(":")[2].strip().lower()
+        return normal_type(self.header[self.position(name)])
 
     def __contains__(self, name: str) -> bool:
         return plain(name) in map(plain, self.names)

@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ import pandas as pd
 from recbole_mm.data.atomic import MAX_WIDTH, Dialect, first_of_each_id, read_cells, read_vectors
 from recbole_mm.data.cache import cached
 from recbole_mm.data.columns import open_text, plain
+from recbole_mm.data.matching import gather, positions_in
 from recbole_mm.data.modality import Modality
 from recbole_mm.data.tables import Table
 from recbole_mm.data.text_vectors import tfidf_vectors
@@ -53,43 +53,6 @@ def read_id_list(path: Path, matrix: np.ndarray, encoding: str | None = None) ->
         )
     first_of_each_id(path, ids, matrix)
     return ids.tolist()
-
-
-def match_ids(items: pd.Index, ids: Sequence[str]) -> np.ndarray:
-    """Each id's item number, or 0. An accent matches in its composed and its decomposed form, which macOS writes."""
-    positions = items.get_indexer(ids).clip(min=0)
-    if rows := [row for row in np.flatnonzero(positions == 0) if not ids[row].isascii()]:
-        for form in ("NFC", "NFD"):
-            found = items.get_indexer([normalize(form, ids[row]) for row in rows]).clip(min=0)
-            positions[rows] = np.where(np.isin(found, positions) | (found == 0), positions[rows], found)
-    return positions
-
-
-def positions_in(items: pd.Index, path: Path, ids: Sequence[str]) -> np.ndarray:
-    """`match_ids` for the ids of a file, of which the dataset must have some."""
-    positions = match_ids(items, ids)
-    if not positions.any():
-        raise UserError(
-            f"{path} has no item id in common with the interactions: it has {listing(map(repr, ids[:3]))}, "
-            f"and they have {listing(map(repr, items[1:4]))}."
-        )
-    return positions
-
-
-def gather(items: pd.Index, path: Path, ids: Sequence[str], matrix: np.ndarray) -> np.ndarray:
-    """Put the rows of `matrix` in the order of `items`, with zeros for an item that has none."""
-    positions = positions_in(items, path, ids)
-    vectors = np.zeros((len(items), matrix.shape[1]), np.float32)
-    for start in range(0, len(matrix), 1024):
-        rows = start + np.flatnonzero(positions[start : start + 1024])
-        with np.errstate(over="ignore"):
-            block = matrix[rows].astype(np.float32, copy=False)
-            finite = np.isfinite(np.einsum("ij,ij->i", block, block))
-        if not finite.all():
-            row = rows[finite.argmin()]
-            raise UserError(f"{path}, row {row} (item {ids[row]!r}): a value is NaN, infinite or too large.")
-        vectors[positions[rows]] = block
-    return vectors
 
 
 def _packed(rows: np.ndarray, neighbours: np.ndarray, size: int) -> np.ndarray:
@@ -144,7 +107,7 @@ class ModalityFiles:
                     f"{path} needs a column {name}:float_seq (vectors) or {name}:token_seq (nearest items)."
                 )
             if vector_column:
-                vectors = gather(self.items, path, *read_vectors(table, vector_column, self.dialect))
+                vectors = read_vectors(table, vector_column, self.dialect, self.items)
             if neighbour_column:
                 neighbours = self._listed_neighbours(table, neighbour_column)
             used.append(path)
@@ -174,9 +137,7 @@ class ModalityFiles:
                 f"{self.folder} has no modality {name!r}.{suggestion(name, known)} It has: {listing(known)}."
             )
         if table.type_of(column) == "float_seq":
-            return Modality(
-                name, f"{path.name}, {column}", gather(self.items, path, *read_vectors(table, column, self.dialect))
-            )
+            return Modality(name, f"{path.name}, {column}", read_vectors(table, column, self.dialect, self.items))
         ids, cells = read_cells(table, column, self.dialect)
         texts = np.full(len(self.items), "", object)
         texts[positions_in(self.items, path, ids.tolist())] = cells.to_numpy()

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_mm.data.columns import MAX_LINE, Columns, open_text, read_line, text_column
+from recbole_mm.data.columns import MAX_LINE, Columns, open_text, read_line
 from recbole_mm.errors import UserError
 
 SEPARATORS = ("\t", ",", ";", "|", "::")
@@ -123,7 +123,10 @@ class Table(Columns):
             pd.Series(filled[ends] > filled[starts + width], index), f"more cells than the {width} of the header"
         )
         frame = pd.DataFrame(
-            {name: text_column(cells.take(starts + position), index) for name, position in positions.items()}
+            {
+                name: pd.Series(pd.arrays.ArrowStringArray(cells.take(starts + position)), index)
+                for name, position in positions.items()
+            }
         )
         for name in positions if self.unescapes else ():
             if (escaped := frame[name].str.startswith('"')).any():

@@ -12,9 +12,10 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recbole_mm.data.columns import Columns, open_text, read_line, text_column
+from recbole_mm.data.columns import Columns, open_text, read_line
 from recbole_mm.data.tables import Table
 from recbole_mm.errors import UserError
 
@@ -42,6 +43,11 @@ def _as_text(value: Any) -> str:
 def _strings(values: Sequence[Any]) -> pa.Array:
     # Scraped text can hold half of a surrogate pair, which has no UTF-8 form.
     return pa.array([_as_text(value).encode(errors="replace") for value in values], pa.large_string())
+
+
+def _text_column(cells: pa.Array | pa.ChunkedArray, lines: pd.Index) -> pd.Series:
+    """Wrap Arrow strings, without the space around them. A null is an empty cell."""
+    return pd.Series(pd.arrays.ArrowStringArray(pc.utf8_trim_whitespace(cells.fill_null(""))), lines)
 
 
 def _document(path: Path, encoding: str | None) -> Any:
@@ -94,7 +100,7 @@ class JsonLines(Columns):
         while batch := list(islice(records, _CHUNK_ROWS)):
             lines = pd.Index([number for number, _ in batch])
             columns = {name: _strings([record.get(key) for _, record in batch]) for name, key in keys.items()}
-            yield pd.DataFrame({name: text_column(cells, lines) for name, cells in columns.items()})
+            yield pd.DataFrame({name: _text_column(cells, lines) for name, cells in columns.items()})
 
 
 class JsonArray(JsonLines):
@@ -159,12 +165,12 @@ class Parquet(Columns):
         if pa.types.is_nested(cells.type):
             if pa.types.is_floating(getattr(cells.type, "value_type", pa.null())):
                 return pd.Series(pd.arrays.ArrowExtensionArray(cells.cast(pa.list_(cells.type.value_type))), rows)
-            return text_column(_strings(cells.to_pylist()), rows)
+            return _text_column(_strings(cells.to_pylist()), rows)
         if pa.types.is_floating(cells.type):
             cells = pa.array(cells.to_numpy(zero_copy_only=False), from_pandas=True)  # NaN is an empty cell
             with suppress(pa.ArrowInvalid):  # pandas stores whole-number ids as floats once a column has had a gap
                 cells = cells.cast(pa.int64())
-        return text_column(cells.cast(pa.large_string()), rows)
+        return _text_column(cells.cast(pa.large_string()), rows)
 
 
 def format_of(path: Path) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from recbole_mm.data.modality_files import positions_in
+from recbole_mm.data.matching import positions_in
 from recbole_mm.errors import UserError, listing
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from recbole_mm.data.atomic import first_of_each_id
 from recbole_mm.data.columns import Columns
 from recbole_mm.data.importers import roles
 from recbole_mm.data.importers.formats import Opener
-from recbole_mm.data.modality_files import match_ids, positions_in
+from recbole_mm.data.matching import match_ids, positions_in
 from recbole_mm.data.tables import Table
 from recbole_mm.errors import UserError
 

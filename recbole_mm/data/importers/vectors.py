@@ -10,7 +10,8 @@ from recbole_mm.data.atomic import Dialect, first_of_each_id, parse_vectors
 from recbole_mm.data.columns import Columns
 from recbole_mm.data.importers.formats import TABLE_SUFFIXES, format_of
 from recbole_mm.data.importers.items import ItemTables
-from recbole_mm.data.modality_files import gather, read_id_list, read_matrix
+from recbole_mm.data.matching import gather
+from recbole_mm.data.modality_files import read_id_list, read_matrix
 from recbole_mm.errors import UserError, listing
 
 _NUMBERS = r"[\[(]?\s*-?[\d.][\d.eE+-]*(?:[\s,]+-?[\d.][\d.eE+-]*)+\s*[\])]?"
@@ -49,7 +50,7 @@ def read_column(table: Columns, key: str, column: str, items: pd.Index) -> np.nd
             table.refuse(cells.str.contains(r"^,|,\s*,|,$"), f"{column} has a gap", cells)
         return Dialect(seq_separator="," if by_comma else " ").split(cells)
 
-    return gather(items, table.path, *parse_vectors(table, key, column, split))
+    return parse_vectors(table, key, column, split, items)
 
 
 def _vector_column(table: Columns, key: str) -> str:
