@@ -41,6 +41,7 @@ setup(
         "platformdirs",
         "tabulate",
         "tensorboard",
+        "threadpoolctl>=3.5",
         "tqdm",
         "gdown>=7",
         "wrapt",

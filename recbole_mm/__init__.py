@@ -14,6 +14,11 @@ from recbole_mm.errors import UserError
 __version__ = "0.1.0"
 
 _MODULES = {
+    "Recommender": "serving.recommender",
+    "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
+    "recommend": "workflows.recommend",
+    "resume": "workflows.resume",
     "download": "workflows.download",
     "interaction_weights": "workflows.weights",
     "prepare": "workflows.prepare",

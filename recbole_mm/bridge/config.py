@@ -204,6 +204,10 @@ class Config(_StoredConfig):
                     raise UserError(f"Setting {name}={settings[name]!r}: {self.model} needs a value like {default!r}.")
         return settings
 
+    def is_given(self, name: str) -> bool:
+        """Whether the user set it, rather than one of the layers of defaults."""
+        return any(name in layer for layer in self._user_layers())
+
     def knows(self, name: str) -> bool:
         return name in self.defaults or name in _OPTIONAL
 

@@ -4,9 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from recbole_mm.bridge.experiment import Data, domain_embeddings
 from recbole_mm.bridge.ranking import Ranking
+from recbole_mm.data.atomic import read_cells
 from recbole_mm.data.cache import Arrays
+from recbole_mm.data.layouts import read_interactions
+from recbole_mm.errors import UserError
+from recbole_mm.serving.new_items import Content, Reduced
+from recbole_mm.serving.new_users import fit_history_map
+from recbole_mm.serving.search import Ragged
+from recbole_mm.serving.store import FILTERED, TRAIN, Vectors
 
 
 def domains_of(dataset: Any) -> dict[str, Any]:
@@ -14,18 +23,66 @@ def domains_of(dataset: Any) -> dict[str, Any]:
     return getattr(dataset, "domains", None) or {"": dataset}
 
 
-def ranking_arrays(rankings: Mapping[str, Ranking], train: Any) -> Arrays:
-    """The content of `test_ranks.npz`."""
-    arrays: Arrays = {}
-    for domain, ranking in rankings.items():
-        dataset, positives = domains_of(train)[domain], ranking.queries.positives
-        parts = {
-            "users": ranking.queries.users,
-            "items": ranking.items.astype(np.int32),
-            "hits": ranking.hits,
-            "positive_offsets": positives.indptr,
-            "positive_items": positives.indices,
-            "item_counts": np.bincount(dataset.inter_feat[dataset.iid_field].numpy(), minlength=dataset.item_num),
-        }
-        arrays |= {f"{domain}/{name}".lstrip("/"): array for name, array in parts.items()}
-    return arrays
+def ranking_arrays(ranking: Ranking) -> Arrays:
+    """One domain's part of `test_ranks.npz`."""
+    queries = ranking.queries
+    trained = queries.train.inter_feat[queries.train.iid_field].numpy()
+    return {
+        "users": queries.users,
+        "items": ranking.items.astype(np.int32),
+        "hits": ranking.hits,
+        "positive_offsets": queries.positives.indptr,
+        "positive_items": queries.positives.indices,
+        "item_counts": np.bincount(trained, minlength=queries.train.item_num),
+    }
+
+
+def _known(dataset: Any) -> tuple[Ragged, np.ndarray]:
+    """Each user's items and their splits, numbered without padding."""
+    fields = dataset.uid_field, dataset.iid_field
+    parts = [[part.inter_feat[field].numpy() for field in fields] for part in (*dataset.build(), dataset)]
+    if dataset.config["val_interval"]:  # a film that was rated too low to train on has still been seen
+        dialect, ids = dataset.dialect, dataset.id_maps()
+        rows = read_interactions(dataset.folder, dialect, (), dataset.config["benchmark_filename"])
+        users, items = (
+            pd.Index(ids["users"]).get_indexer(rows[dialect.user]),
+            pd.Index(ids["items"]).get_indexer(rows[dialect.item]),
+        )
+        kept = (users > 0) & (items > 0)
+        parts[FILTERED] = [users[kept], items[kept]]
+    users, items = np.concatenate(parts, axis=1) - 1
+    splits = np.arange(len(parts), dtype=np.int8).repeat([len(part[0]) for part in parts])
+    _, firsts = np.unique(users * dataset.item_num + items, return_index=True)
+    offsets = users[firsts].searchsorted(np.arange(dataset.user_num))
+    return Ragged(offsets, items[firsts].astype(np.int32)), splits[firsts]
+
+
+def model_vectors(model: Any, data: Data) -> dict[str, Vectors]:
+    """All that serving needs of a model, by domain. It is empty unless the model scores by dot products."""
+    result = {}
+    for domain, tensors in (domain_embeddings(model, data) or {}).items():
+        users, items = (tensor[1:].float().cpu().numpy() for tensor in tensors)
+        if not (np.isfinite(users).all() and np.isfinite(items).all()):
+            raise UserError("Training ended with vectors that are not finite. Lower learning_rate.")
+        known, splits = _known(domains_of(data.dataset)[domain])
+        result[domain] = Vectors(
+            users, items, known, splits, fit_history_map(users, items, known.where(splits == TRAIN))
+        )
+    return result
+
+
+def item_content(dataset: Any, names: Mapping[str, Any]) -> Content:
+    """What is kept of the named modalities to place new items by."""
+    content = Content({}, {}, {})
+    for name in names:
+        modality, column = dataset.modalities()[name], dataset.config["modality_columns"].get(name, name)
+        if modality.origin.endswith(f"TF-IDF of {column}"):
+            table = dataset.dialect.open(dataset.folder / f"{dataset.folder.name}.item", dataset.dialect.item)
+            texts = dict(zip(*read_cells(table, column, dataset.dialect), strict=True))
+            content.texts[name] = [texts.get(item, "") for item in dataset.id_maps()["items"][1:]]
+        elif modality.vectors is not None and modality.vectors.any():
+            content.reduced[name] = Reduced.of(modality.vectors[1:])
+        else:
+            continue
+        content.columns[name] = column
+    return content

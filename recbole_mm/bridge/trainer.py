@@ -192,13 +192,11 @@ class Trainer(stock.Trainer):
             )
 
     def _save(self, epoch: int) -> None:
-        """The best goes first: after a kill between the two, the epoch is trained again to the same result."""
+        """The last goes first: if the best is then not written, `resume` writes it from the last."""
         if self.folder is None:
             if self.progress.best_epoch == epoch:
                 self._save_checkpoint(epoch - 1, verbose=False)
             return
-        if self.progress.best_epoch == epoch:
-            checkpoint.save(self.folder.best, self, epoch - 1)
         numpy_state: Any = np.random.get_state()
         states = {
             "python": random.getstate(),
@@ -215,6 +213,8 @@ class Trainer(stock.Trainer):
             progress=asdict(self.progress),
             random=states,
         )
+        if self.progress.best_epoch == epoch:
+            checkpoint.save(self.folder.best, self, epoch - 1)
 
     def resume(self, path: Path, train_data: Any) -> None:
         """Take up the state of a run folder's last checkpoint."""
@@ -223,6 +223,9 @@ class Trainer(stock.Trainer):
         self.optimizer.load_state_dict(content["optimizer"])
         self.start_epoch, self.cur_step = content["epoch"] + 1, content["cur_step"]
         self.best_valid_score, self.progress = content["best_valid_score"], Progress(**content["progress"])
+        self.progress.stopped = self.cur_step > self.stopping_step
+        if self.folder and self.progress.best_epoch == self.start_epoch:
+            checkpoint.save(self.folder.best, self, content["epoch"])
         states = content["random"]
         random.setstate(states["python"])
         np.random.set_state(tuple(states["numpy"]))

@@ -5,12 +5,15 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from recbole_mm import __version__
-from recbole_mm.cli import datasets, training
+from recbole_mm.cli import datasets, serving, training
 from recbole_mm.cli.command import parse_settings
 from recbole_mm.errors import UserError, listing, suggestion
 
 COMMANDS = {
     "train": training.TRAIN,
+    "recommend": serving.RECOMMEND,
+    "export": serving.EXPORT,
+    "evaluate": serving.EVALUATE,
     "prepare": datasets.PREPARE,
     "download": datasets.DOWNLOAD,
 }

@@ -20,4 +20,6 @@ def result_table(result: dict[str, Any]) -> str:
             f"Protocol '{protocol['name']}'. Split: {protocol['split']}. Candidates: {protocol['candidates']}.",
             f"Masked at test: {protocol['masked']}. Epoch chosen by {protocol['selected_by']}.",
         ]
+    elif protocol["holdout"] == "none":
+        lines.append("Trained on all the data, so nothing is left to score it on.")
     return "\n".join(lines)

@@ -1,10 +1,14 @@
 """The default command, which trains one model."""
 
+import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
 
 from recbole_mm.cli.command import Command, add_dataset_arguments, config_files
 from recbole_mm.cli.tables import result_table
 from recbole_mm.data.shipped import shipped_models
+from recbole_mm.errors import UserError
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
@@ -15,14 +19,31 @@ def _add_arguments(parser: ArgumentParser) -> None:
         help=f"{', '.join(shipped_models())}, or one of RecBole's general recommenders (BPR, LightGCN ...)",
     )
     add_dataset_arguments(parser)
+    parser.add_argument("--resume", metavar="RUN", help="go on with the run in this folder, exactly where it stopped")
+
+
+def _start(arguments: Namespace) -> dict[str, Any]:
+    from recbole_mm.workflows.resume import resume
+    from recbole_mm.workflows.train import run
+
+    if arguments.resume is None:
+        files = config_files(arguments)
+        return run(arguments.model, arguments.dataset, files, arguments.settings, output_dir=arguments.output_dir)
+    if arguments.config_files or Path(arguments.output_dir or arguments.resume) != Path(arguments.resume):
+        raise UserError(
+            "--resume goes on in the run's folder under its settings. Drop --config_files and --output_dir."
+        )
+    named = {name: value for name in ("model", "dataset") if (value := getattr(arguments, name))}
+    return resume(arguments.resume, named | arguments.settings)
 
 
 def _run(arguments: Namespace) -> None:
-    from recbole_mm.workflows.train import run
-
-    result = run(
-        arguments.model, arguments.dataset, config_files(arguments), arguments.settings, output_dir=arguments.output_dir
-    )
+    try:
+        result = _start(arguments)
+    except (KeyboardInterrupt, OSError) as error:
+        for note in getattr(error, "__notes__", [])[-1:]:
+            print(note, file=sys.stderr)
+        raise
     print(f"\n{result_table(result)}\nRun folder: {result['output_dir']}")
 
 

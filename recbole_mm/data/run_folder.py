@@ -1,20 +1,23 @@
 """The files of one run."""
 
 import itertools
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from recbole_mm.data.files import read_json, write_json
+from recbole_mm.data.files import read_json, replacing, write_json
 from recbole_mm.errors import UserError
 
 FORMAT = 1
 
 _LOCK = ".lock"
+_PILOT = "pilot"
 
 
 def fresh_folder(label: str) -> Path:
@@ -45,13 +48,32 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_unused(folder: Path) -> bool:
+    """Whether a folder holds nothing, or only what a run leaves that is killed before its first file is whole."""
     return not folder.exists() or all(
-        path.name == _LOCK or path.name.startswith(".partial-") for path in folder.iterdir()
+        path.name == _LOCK or path.name.startswith(".partial-") or (path.name == _PILOT and is_unused(path))
+        for path in folder.iterdir()
     )
 
 
+def write_arrays(path: Path, groups: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+    """Write an `.npz` file with the keys `<group>/<name>`, or just `<name>` for the group ""."""
+    arrays = {f"{group}/{name}".lstrip("/"): array for group, part in groups.items() for name, array in part.items()}
+    with replacing(path) as partial:
+        np.savez(partial, allow_pickle=False, **arrays)
+
+
+@contextmanager
+def reading_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """Open an `.npz` file. If the block finds a key missing or a value wrong, the file is reported as damaged."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            yield arrays
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is damaged, or holds more than plain arrays ({error}).") from error
+
+
 class RunFolder:
-    """Paths within a run folder, and its manifest, `run.json`."""
+    """Paths within a run folder, and its manifest, `run.json`, whose presence makes the folder a run."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -64,6 +86,9 @@ class RunFolder:
         self.last = self.path / "last.pt"
         self.result = self.path / "result.json"
         self.test_ranks = self.path / "test_ranks.npz"
+        self.vectors = self.path / "vectors.npz"
+        self.content = self.path / "content.npz"
+        self.pilot = self.path / _PILOT
 
     def write_manifest(self, **content: Any) -> None:
         write_json(self.manifest, {"format": FORMAT, **content})
@@ -77,4 +102,9 @@ class RunFolder:
             raise UserError(
                 f"{self.path} has format {version}, and this recbole_mm reads format {FORMAT}. Upgrade recbole_mm."
             )
+        if not ({"model", "fingerprint"} <= set(manifest) and "split_seed" in manifest.get("settings", ())):
+            raise UserError(f"{self.manifest} is damaged: it lacks the model, the fingerprint or the settings.")
         return manifest
+
+    def read_settings(self) -> dict[str, Any]:
+        return self.read_manifest()["settings"]

@@ -2,27 +2,29 @@
 
 import logging
 import platform
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 import torch
 
 import recbole_mm
-from recbole_mm.bridge.config import Config, stored_settings
-from recbole_mm.bridge.experiment import build_model, load_data
-from recbole_mm.bridge.outputs import ranking_arrays
+from recbole_mm.bridge.config import Config, restore_config, stored_settings
+from recbole_mm.bridge.experiment import Data, build_model, load_data
+from recbole_mm.bridge.outputs import item_content, model_vectors, ranking_arrays
 from recbole_mm.bridge.queries import describe_protocol
 from recbole_mm.bridge.trainer import create_trainer
-from recbole_mm.data.files import replacing, write_json, write_yaml
-from recbole_mm.data.run_folder import FORMAT, RunFolder, fresh_folder, is_unused, locked
+from recbole_mm.data.files import write_json, write_yaml
+from recbole_mm.data.run_folder import FORMAT, RunFolder, fresh_folder, is_unused, locked, write_arrays
 from recbole_mm.errors import UserError
+from recbole_mm.serving.store import write_content, write_vectors
 from recbole_mm.workflows.logs import logging_run
+from recbole_mm.workflows.stored_runs import check_data, score
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +45,45 @@ def run(
     settings = dict(config_dict or {})
     output_dir = settings.pop("output_dir", output_dir)
     config = Config(model, dataset, config_file_list, settings)
+    start = train_after_pilot if config["holdout"] == "none" and not config.is_given("epochs") else train
     if saved:
-        return train(config, output_dir)
+        return start(config, output_dir)
     with TemporaryDirectory() as scratch:
-        return train(config, scratch) | {"output_dir": None}
+        return start(config, scratch) | {"output_dir": None}
+
+
+def _check_unused(path: str | Path | None, resume: bool) -> None:
+    if not (resume or path is None or is_unused(Path(path))):
+        raise UserError(f"{path} is not empty. Name another output_dir, or go on with that run with --resume={path}.")
+
+
+@contextmanager
+def _claimed(config: Any, output_dir: str | Path | None, resume: bool) -> Iterator[RunFolder]:
+    """The run's folder, for this process alone. An interruption gains a note on how to go on."""
+    folder = RunFolder(output_dir or fresh_folder(f"{config['model']}-{Path(config['data_path']).name}"))
+    with locked(folder.path):
+        _check_unused(folder.path, resume)
+        try:
+            yield folder
+        except (KeyboardInterrupt, OSError) as error:
+            if not is_unused(folder.path):
+                error.add_note(f"The run can go on with --resume={shlex.quote(str(folder.path))}")
+            raise
+
+
+def train_after_pilot(config: Any, output_dir: str | Path | None, *, resume: bool = False) -> dict[str, Any]:
+    """Train on all the data, for as many epochs as were best in a pilot run that held the validation split out."""
+    _check_unused(output_dir, resume)
+    settings = stored_settings(config)
+    pilot = restore_config(settings | {"holdout": "valid"})
+    with logging_run(config["state"]):
+        logger.info("A pilot run chooses the number of epochs on validation. Setting epochs skips it.")
+        data = load_data(pilot)
+    if not (data.valid and pilot["eval_step"]):
+        raise UserError("With holdout=none and no validation to choose the number of epochs by, set epochs.")
+    with _claimed(config, output_dir, resume) as folder:
+        epochs = train(pilot, folder.pilot, resume=True, dataset=data.dataset, test=False)["best_epoch"]
+    return train(restore_config(settings | {"holdout": "none", "epochs": epochs}), folder.path, resume=True)
 
 
 def train(
@@ -63,15 +100,7 @@ def train(
     With `resume`, go on from whatever the folder holds of the same run. With `test=False`, stop before the test split
     is touched and write no `result.json`; resuming later scores it. `dataset` is one already read, to share.
     """
-
-    def check_unused(path: Path) -> None:
-        if not (resume or is_unused(path)):
-            raise UserError(
-                f"{path} is not empty. Name another output_dir, or go on with that run with --resume={path}."
-            )
-
-    if output_dir is not None:
-        check_unused(Path(output_dir))
+    _check_unused(output_dir, resume)
     with ExitStack() as stack:
         log = stack.enter_context(logging_run(config["state"]))
         started = perf_counter()
@@ -82,20 +111,23 @@ def train(
         fingerprint = data.fingerprint(model)
         seconds = {"load": loaded - started, "build": perf_counter() - loaded}
 
-        folder = RunFolder(output_dir or fresh_folder(f"{config['model']}-{Path(config['data_path']).name}"))
-        stack.enter_context(locked(folder.path))
-        check_unused(folder.path)
-        if not folder.manifest.exists():
-            write_yaml(folder.config, stored_settings(config))
-            write_json(folder.ids, model.id_maps)
-            folder.write_manifest(model=config["model"], dataset=config["dataset"], fingerprint=fingerprint)
-        elif folder.read_manifest()["fingerprint"] != fingerprint:
-            raise UserError(f"The data in {config['data_path']} is not the data that {folder.path} was started on.")
+        folder = stack.enter_context(_claimed(config, output_dir, resume))
+        if folder.manifest.exists():
+            check_data(folder, fingerprint, config)
+        settings = stored_settings(config)
+        folder.write_manifest(
+            model=config["model"], dataset=config["dataset"], fingerprint=fingerprint, settings=settings
+        )
+        write_yaml(folder.config, settings)
+        write_json(folder.ids, model.id_maps)
         log.write_to(folder.log)
 
         trainer = create_trainer(config, model, folder)
         if folder.last.exists():
             trainer.resume(folder.last, data.train)
+            logger.info("Resuming after epoch %d", trainer.start_epoch)
+        if trainer.start_epoch < trainer.epochs and not trainer.progress.stopped:
+            folder.result.unlink(missing_ok=True)  # a run that is extended is unfinished again
         parameters = sum(parameter.numel() for parameter in model.parameters())
         logger.info(
             "Training %s (%s parameters) on %s into %s",
@@ -117,7 +149,7 @@ def train(
             "best_valid_score": trainer.best_valid_score if progress.best_valid_result else None,
             "valid_score_bigger": config["valid_metric_bigger"],
             "best_valid_result": progress.best_valid_result,
-            "test_result": trainer.evaluate(data.test) if test else None,
+            "test_result": score(trainer, data.test) if test else None,
             "protocol": describe_protocol(config, data.dataset),
             "modalities": [str(data.dataset.modalities()[name]) for name in fingerprint["modalities"]],
             "parameters": parameters,
@@ -128,12 +160,19 @@ def train(
             | {f"{part}_epochs": _column(progress.epochs, f"{part}_seconds") for part in ("train", "valid")},
             "epochs": progress.epochs,
         }
-        if result["test_result"] and trainer.rankings:
-            with replacing(folder.test_ranks) as partial:
-                np.savez(partial, allow_pickle=False, **ranking_arrays(trainer.rankings, data.train.dataset))
         if test:
+            if result["test_result"] and trainer.rankings:
+                write_arrays(folder.test_ranks, {name: ranking_arrays(r) for name, r in trainer.rankings.items()})
+            _write_for_serving(folder, model, data, fingerprint["modalities"])
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
+
+
+def _write_for_serving(folder: RunFolder, model: Any, data: Data, modalities: Mapping[str, str]) -> None:
+    if vectors := model_vectors(model, data):
+        if modalities:
+            write_content(folder, item_content(data.dataset, modalities))
+        write_vectors(folder, vectors)
 
 
 def _column(records: list[dict[str, Any]], key: str) -> list[float]:

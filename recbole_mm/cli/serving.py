@@ -1,0 +1,109 @@
+"""The commands that work from a finished run."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from recbole_mm.cli.command import Command, comma_list
+from recbole_mm.cli.tables import result_table
+
+
+def _add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("--run", required=True, metavar="RUN", help="a run folder")
+
+
+def _add_catalogue(parser: ArgumentParser, default_domain: str) -> None:
+    parser.add_argument(
+        "--domain", metavar="NAME", help=f"source or target, for two domains (default: {default_domain})"
+    )
+    parser.add_argument(
+        "--new_items",
+        type=comma_list,
+        action="extend",
+        metavar="FILES",
+        help="features or nearest items of items to add, as in new.text,new.image.npy or new.item",
+    )
+
+
+def _add_ids(group: Any, name: str, text: str, file_text: str = "the same, from a file with one id a line") -> None:
+    group.add_argument(f"--{name}", type=comma_list, action="extend", metavar="IDS", help=text)
+    group.add_argument(f"--{name}_file", type=Path, metavar="FILE", help=file_text)
+
+
+def _add_recommend_arguments(parser: ArgumentParser) -> None:
+    _add_run(parser)
+    query = parser.add_mutually_exclusive_group()
+    _add_ids(query, "users", "lists for these users, as in a,b (default: all users)")
+    _add_ids(
+        query, "history", "a list for a new user who has these items", "lists for a table of users and their items"
+    )
+    _add_ids(query, "similar_to", "the items nearest to each of these")
+    parser.add_argument("--k", type=int, default=10, help="the length of a list (default: 10)")
+    parser.add_argument(
+        "--exclude",
+        default="known",
+        metavar="WHICH",
+        help="a user's own items to leave out: known (all, the default), train+valid, train or none",
+    )
+    _add_ids(parser.add_mutually_exclusive_group(), "allow", "recommend only these items")
+    _add_ids(parser.add_mutually_exclusive_group(), "block", "never recommend these items")
+    _add_catalogue(parser, "target")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--output", metavar="FILE", help="a .csv, .parquet or .jsonl file (default: the terminal)")
+    output.add_argument(
+        "--format", choices=("table", "csv", "jsonl"), default="table", help="for the terminal or a pipe"
+    )
+
+
+def _recommend(arguments: Namespace) -> None:
+    from recbole_mm.workflows.recommend import recommend
+
+    given = vars(arguments)
+    ids = {name: given[f"{name}_file"] or given[name] for name in ("users", "history", "similar_to", "allow", "block")}
+    options = {name: given[name] for name in ("k", "exclude", "domain", "new_items", "output")}
+    lists = recommend(arguments.run, **ids, **options)
+    if arguments.output:
+        print(f"Wrote {len(lists):,} rows to {arguments.output}")
+    else:
+        lists.print(sys.stdout, arguments.format)
+
+
+def _add_export_arguments(parser: ArgumentParser) -> None:
+    _add_run(parser)
+    parser.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    _add_catalogue(parser, "a subfolder for each")
+
+
+def _export(arguments: Namespace) -> None:
+    from recbole_mm.workflows.export import export
+
+    content = export(arguments.run, arguments.output, domain=arguments.domain, new_items=arguments.new_items)
+    for place in ("source", "target") if "target" in content else ("",):
+        size = content.get(place, content)
+        print(
+            f"Wrote {size['users']:,} users and {size['items']:,} items, {size['width']} numbers each, "
+            f"to {Path(arguments.output, place)}"
+        )
+
+
+def _add_evaluate_arguments(parser: ArgumentParser) -> None:
+    _add_run(parser)
+    parser.add_argument("--output", metavar="FILE", help="also write the result as JSON")
+    parser.epilog = (
+        "settings:\n  --metrics=Recall,MRR,ItemCoverage  --topk=5,50  --eval_args.mode=uni100  --protocol=recbole\n"
+        "  --data_path=DIR  where the dataset is now, if it has moved\n"
+    )
+
+
+def _evaluate(arguments: Namespace) -> None:
+    from recbole_mm.workflows.evaluate import evaluate
+
+    print(result_table(evaluate(arguments.run, arguments.settings, output=arguments.output)))
+
+
+RECOMMEND = Command("ranked lists from a run folder, for new users and items too", _add_recommend_arguments, _recommend)
+EXPORT = Command("write a run's user and item vectors", _add_export_arguments, _export)
+EVALUATE = Command(
+    "score a run under other metrics or protocols", _add_evaluate_arguments, _evaluate, takes_settings=True
+)

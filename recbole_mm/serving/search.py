@@ -1,0 +1,105 @@
+"""Exact top-k by dot product, in bounded memory."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+_SCORES_PER_BLOCK = 1 << 20
+_MIN_BLOCK = 32  # fewer queries than this waste most of a matrix product
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Lists of item numbers, laid end to end. List r is `items[offsets[r]:offsets[r + 1]]`."""
+
+    offsets: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def of(cls, lists: list[np.ndarray]) -> Self:
+        return cls(np.cumsum([0, *map(len, lists)]), np.concatenate([np.empty(0, np.int64), *lists]))
+
+    def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry of the lists `rows`, its list's position in `rows`, and its item."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        owners = np.arange(len(rows)).repeat(lengths)
+        return owners, self.items[np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]]
+
+    def where(self, kept: np.ndarray) -> Self:
+        return type(self)(np.concatenate([[0], kept.cumsum()])[self.offsets], self.items[kept])
+
+
+def _largest(scores: np.ndarray, k: int) -> np.ndarray:
+    return scores.argpartition(-k, axis=1)[:, -k:]
+
+
+def _top(scores: np.ndarray, k: int, depth: int) -> tuple[np.ndarray, np.ndarray]:
+    """Deal the columns into groups of `depth`. The k groups with the largest maxima hold the k largest entries."""
+    rows, n_groups = np.arange(len(scores))[:, None], scores.shape[1] // depth
+    groups = _largest(scores.reshape(len(scores), depth, n_groups).max(axis=1), k)
+    columns = (groups[:, None, :] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), -1)
+    columns = columns[rows, _largest(scores.take(columns + rows * scores.shape[1]), k)]
+    values = scores[rows, columns]
+    order = np.lexsort((columns, -values))
+    return columns[rows, order], values[rows, order]
+
+
+@contextmanager
+def _workers() -> Iterator[ThreadPoolExecutor]:
+    """Take over BLAS's threads, so that the selection runs in parallel as well as the products."""
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    count = max((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=1), ThreadPoolExecutor(count) as pool:
+        yield pool
+
+
+def search(
+    queries: np.ndarray,
+    items: np.ndarray,
+    k: int,
+    hidden: Ragged | None = None,
+    rows: np.ndarray | None = None,
+    allowed: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers and scores [queries, k] of the best items, best first. Unfilled places score -inf.
+
+    Query q leaves out the list `rows[q]` of `hidden`, or else its list q. `allowed` [items] marks those that may occur.
+    """
+    rows = np.arange(len(queries)) if rows is None else rows
+    numbers = places = None
+    if allowed is not None:
+        numbers, places = np.flatnonzero(allowed), np.where(allowed, allowed.cumsum() - 1, -1)
+        items = items[numbers]
+    k = min(k, len(items))
+    found, values = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
+    if k == 0:
+        return found, values
+    depth = math.isqrt(len(items) // k)
+    width = depth * (len(items) // depth + 1)  # whole groups, and a spare last column for items that are not allowed
+    step = max(_MIN_BLOCK, _SCORES_PER_BLOCK // width)
+
+    def fill(start: int) -> None:
+        block = slice(start, start + step)
+        scores = np.empty((len(queries[block]), width), np.float32)
+        np.matmul(queries[block], items.T, out=scores[:, : len(items)])
+        scores[:, len(items) :] = -np.inf
+        if hidden is not None:
+            owners, columns = hidden.entries(rows[block])
+            scores[owners, columns if places is None else places[columns]] = -np.inf
+        found[block], values[block] = _top(scores, k, depth)
+
+    if len(queries) <= step:
+        fill(0)
+    else:
+        with _workers() as pool:
+            list(pool.map(fill, range(0, len(queries), step)))
+    found[values == -np.inf] = 0
+    return found if numbers is None else numbers[found], values

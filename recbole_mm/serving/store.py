@@ -1,0 +1,116 @@
+"""The two files of a run folder from which recommendations are made."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recbole_mm.data.files import read_json
+from recbole_mm.data.run_folder import RunFolder, reading_arrays, write_arrays
+from recbole_mm.errors import UserError, listing
+from recbole_mm.serving.new_items import Content, Reduced
+from recbole_mm.serving.search import Ragged
+
+TRAIN, VALID, TEST, FILTERED = range(4)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """One domain of a trained model. Rows are in the order of `ids.json`, without its padding."""
+
+    users: np.ndarray  # [U, d]
+    items: np.ndarray  # [I, d]
+    known: Ragged  # each user's items
+    splits: np.ndarray  # for each entry of `known`: TRAIN, VALID, TEST, or FILTERED if a filter left it out
+    history_map: np.ndarray  # [2d + 1, d], see `new_users`
+
+    def fits(self, ids: Mapping[str, list[str]]) -> bool:
+        width, (offsets, items) = self.users.shape[-1], (self.known.offsets, self.known.items)
+        return bool(
+            self.users.shape == (len(ids["users"]), width)
+            and self.items.shape == (len(ids["items"]), width)
+            and self.history_map.shape == (2 * width + 1, width)
+            and all(array.dtype == np.float32 and np.isfinite(array).all() for array in (self.users, self.items))
+            and offsets.shape == (len(self.users) + 1,)
+            and (np.diff(offsets, prepend=0) >= 0).all()
+            and items.shape == self.splits.shape == (offsets[-1],)
+            and ((items >= 0) & (items < len(self.items))).all()
+        )
+
+
+def _prefix(domain: str) -> str:
+    return f"{domain}/" if domain else ""
+
+
+def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
+    parts = {
+        domain: {
+            "users": vectors.users,
+            "items": vectors.items,
+            "known_offsets": vectors.known.offsets,
+            "known_items": vectors.known.items,
+            "known_splits": vectors.splits,
+            "history_map": vectors.history_map,
+        }
+        for domain, vectors in domains.items()
+    }
+    write_arrays(folder.vectors, parts)
+
+
+def domains_in(folder: RunFolder) -> list[str]:
+    """The domains that a run can serve: "" alone, or "source" and "target"."""
+    model = folder.read_manifest()["model"]
+    if not folder.vectors.is_file():
+        if folder.result.is_file():
+            raise UserError(
+                f"{model} does not score by the dot product of a user's and an item's vector, so it cannot be served "
+                "from its run folder. Every model of recbole_mm can, and so can BPR and LightGCN."
+            )
+        raise UserError(f"{folder.path} has not finished. Finish it with --resume={folder.path}.")
+    with reading_arrays(folder.vectors) as arrays:
+        return [key.rpartition("/")[0] for key in arrays if key.endswith("users")]
+
+
+def choose_domain(folder: RunFolder, domain: str | None) -> str:
+    domains = domains_in(folder)
+    chosen = domain or ("target" if "target" in domains else "")
+    if chosen not in domains:
+        has = "was trained on one domain" if "" in domains else f"has the domains {listing(domains)}"
+        raise UserError(f"There is no domain {domain!r} to choose: {folder.path} {has}.")
+    return chosen
+
+
+def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, list[str]]]:
+    """Return a domain's vectors, and the ids of its users and items."""
+    maps, at = read_json(folder.ids), _prefix(domain)
+    with reading_arrays(folder.vectors) as arrays:
+        ids = {
+            side: [str(token) for token in (maps[domain] if domain else maps)[side][1:]] for side in ("users", "items")
+        }
+        known = Ragged(arrays[f"{at}known_offsets"], arrays[f"{at}known_items"])
+        vectors = Vectors(
+            arrays[f"{at}users"], arrays[f"{at}items"], known, arrays[f"{at}known_splits"], arrays[f"{at}history_map"]
+        )
+        if not vectors.fits(ids):
+            raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
+    return vectors, ids
+
+
+def write_content(folder: RunFolder, content: Content) -> None:
+    about: dict[str, Any] = {"reduced": list(content.reduced), "texts": content.texts, "columns": content.columns}
+    arrays = {str(number): vars(reduced) for number, reduced in enumerate(content.reduced.values())}
+    write_arrays(folder.content, arrays | {"": {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}})
+
+
+def read_content(folder: RunFolder) -> Content:
+    if not folder.content.is_file():
+        return Content({}, {}, {})
+    with reading_arrays(folder.content) as arrays:
+        about = json.loads(arrays["about"].tobytes())
+        reduced = {
+            name: Reduced(*(arrays[f"{number}/{part}"] for part in ("mean", "axes", "items")))
+            for number, name in enumerate(about["reduced"])
+        }
+        return Content(reduced, about["texts"], about["columns"])

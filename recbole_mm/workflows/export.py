@@ -1,0 +1,56 @@
+"""A run's vectors, for a vector index."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recbole_mm.data.files import replacing, write_json, write_text
+from recbole_mm.data.run_folder import RunFolder, is_unused, locked
+from recbole_mm.errors import UserError
+from recbole_mm.serving.recommender import Recommender
+from recbole_mm.serving.store import choose_domain, domains_in
+from recbole_mm.workflows.recommend import Files, open_run
+
+FORMAT = 1
+
+
+def _write(folder: Path, recommender: Recommender) -> dict[str, int]:
+    vectors = recommender.vectors
+    pairs = vectors.known.entries(np.arange(len(vectors.users)))
+    arrays = {
+        "users": vectors.users,
+        "items": vectors.items,
+        "history": recommender.history_vectors,
+        "known": np.column_stack([*pairs, vectors.splits]).astype(np.int32),
+    }
+    folder.mkdir(exist_ok=True)
+    for name, array in arrays.items():
+        with replacing(folder / f"{name}.npy") as partial:
+            np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
+    for name, ids in (("users", recommender.user_ids), ("items", recommender.item_ids)):
+        write_text(folder / f"{name}.ids", "".join(f"{token}\n" for token in ids))
+    return {"users": len(vectors.users), "items": len(vectors.items), "width": vectors.items.shape[1]}
+
+
+def export(
+    run: str | Path, output: str | Path, *, domain: str | None = None, new_items: Files | None = None
+) -> dict[str, Any]:
+    """Write vectors and ids into the new folder `output`, and return the content of its `export.json`.
+
+    A run on two domains gets a subfolder for each, unless one `domain` is named.
+    """
+    folder, output = RunFolder(run), Path(output)
+    domains = {"": choose_domain(folder, domain)} if domain else {name: name for name in domains_in(folder)}
+    if new_items and len(domains) > 1:
+        raise UserError("New items belong to one domain. Name it with --domain.")
+    recommenders = {place: open_run(run, name, new_items) for place, name in domains.items()}
+    if not is_unused(output):
+        raise UserError(f"{output} is not empty. Export into a new folder, so that no index mixes two models' vectors.")
+    with locked(output):
+        sizes = {place: _write(output / place, recommender) for place, recommender in recommenders.items()}
+        manifest = folder.read_manifest()
+        about = {key: manifest.get(key) for key in ("model", "dataset", "fingerprint")}
+        content = {"format": FORMAT, **about, "domain": domain, "score": "dot product", **sizes.get("", sizes)}
+        write_json(output / "export.json", content)
+    return content

@@ -1,0 +1,71 @@
+"""Ranked lists from a run folder."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from recbole_mm.errors import UserError
+from recbole_mm.serving.lists import Lists, check_output
+from recbole_mm.serving.recommender import Ids, Recommender
+
+Files = str | Path | Iterable[str | Path]
+
+
+def open_run(run: str | Path, domain: str | None, new_items: Files | None) -> Recommender:
+    recommender = Recommender(run, domain)
+    return recommender.with_item_files(new_items) if new_items else recommender
+
+
+def _listed(given: Ids | Path | None) -> Ids | None:
+    """Ids as they are given, or those on the lines of a file."""
+    if not isinstance(given, Path):
+        return given
+    try:
+        lines = given.read_text("utf-8-sig").split("\n")
+    except UnicodeError as error:
+        raise UserError(f"{given} is not UTF-8 text.") from error
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _histories(path: Path, recommender: Recommender) -> dict[str, list[str]]:
+    from recbole_mm.data.atomic import read_columns
+
+    dialect = recommender.dialect
+    rows = read_columns(dialect.open(path, dialect.user, dialect.item), [dialect.user, dialect.item], [])
+    return rows.astype(object).groupby(dialect.user, sort=False)[dialect.item].agg(list).to_dict()
+
+
+def recommend(
+    run: str | Path,
+    users: Ids | Path | None = None,
+    k: int = 10,
+    *,
+    history: Ids | Mapping[str, Ids] | Path | None = None,
+    similar_to: Ids | Path | None = None,
+    exclude: str = "known",
+    allow: Ids | Path | None = None,
+    block: Ids | Path | None = None,
+    domain: str | None = None,
+    new_items: Files | None = None,
+    output: str | Path | None = None,
+) -> Lists:
+    """Return lists for `users`, for a `history` or for items `similar_to` some, or else for all users.
+
+    A `Path` in place of ids is a file with one id a line, and in place of a history a table of users and items.
+    To ask more than once, keep a `Recommender`.
+    """
+    if sum(query is not None for query in (users, history, similar_to)) > 1:
+        raise UserError("Give only one of users, history and similar_to.")
+    if output is not None:
+        check_output(Path(output))
+    recommender = open_run(run, domain, new_items)
+    allow, block = _listed(allow), _listed(block)
+    if history is not None:
+        histories = _histories(history, recommender) if isinstance(history, Path) else history
+        lists = recommender.recommend_new(histories, k, exclude=exclude, allow=allow, block=block)
+    elif (items := _listed(similar_to)) is not None:
+        lists = recommender.similar(items, k, allow=allow, block=block)
+    else:
+        lists = recommender.recommend(_listed(users), k, exclude=exclude, allow=allow, block=block)
+    if output is not None:
+        lists.write(output)
+    return lists

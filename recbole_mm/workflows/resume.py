@@ -1,0 +1,24 @@
+"""Go on with a run from its last finished epoch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recbole_mm.data.run_folder import RunFolder
+from recbole_mm.errors import UserError
+from recbole_mm.workflows.stored_runs import stored_config
+from recbole_mm.workflows.train import train, train_after_pilot
+
+
+def resume(run: str | Path, config_dict: Mapping[str, Any] | None = None, **settings: Any) -> dict[str, Any]:
+    """Finish an interrupted run as it would have finished, and return the content of `result.json`.
+
+    `epochs` and `stopping_step` may change, to end a run sooner or extend it, and so may `data_path` and the device.
+    """
+    folder = RunFolder(run)
+    in_pilot = not folder.manifest.exists() and RunFolder(folder.pilot).manifest.exists()
+    changes = {**(config_dict or {}), **settings}
+    config = stored_config(RunFolder(folder.pilot) if in_pilot else folder, changes, ("epochs", "stopping_step"))
+    if link := next((path for path in folder.path.rglob("*") if path.is_symlink()), None):
+        raise UserError(f"{link} is a link, through which resuming could write outside the run folder. Remove it.")
+    return (train_after_pilot if in_pilot else train)(config, folder.path, resume=True)
