@@ -116,6 +116,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.inner = nn.ModuleList(EncoderLayer(width, 1) for _ in range(layers - 1))
         self.last = EncoderLayer(width, 2)
+        # Training drives the spread to about this. From 0, the first steps spend the inner layers on getting there.
+        nn.init.constant_(self.last.get_parameter("join.1.bias"), -2.1)
         self.dropout, self.last_dropout = dropout, dropout if drop_before_heads else 0.0
 
     def step(self, depth: int, x: Tensor, hops: Hops) -> Tensor:
