@@ -1,0 +1,92 @@
+import numpy as np
+import planted
+import pytest
+import recbole.trainer
+import torch
+from recbole.data import data_preparation
+from recbole.evaluator import metric_types
+from recbole.utils import EvaluatorType
+
+import recbole_mm
+from recbole_mm.bridge.queries import queries_of
+from recbole_mm.bridge.ranking import Ranker
+from recbole_mm.bridge.trainer import Trainer
+
+RANKING, VALUE = ([name for name in metric_types if metric_types[name] == kind] for kind in EvaluatorType)
+
+
+def stock_loaders(config, dataset):
+    """RecBole's own samplers too: a config of RecBole's class is not treated as ours."""
+    stock = object.__new__(recbole.config.Config)
+    vars(stock).update(vars(config))
+    return data_preparation(stock, dataset)
+
+
+@pytest.mark.parametrize("model", ["FREEDOM", "BPR", "NeuMF"])
+@pytest.mark.parametrize(
+    ("mode", "metrics"), [("full", RANKING), ("uni30", RANKING), ("pop30", RANKING), ("uni3", VALUE)]
+)
+def test_every_metric_equals_recboles(build, model, mode, metrics):
+    config, data, net = build(
+        model, "mmrec", protocol="recbole", metrics=metrics, topk=[3, 10], eval_args={"mode": mode}
+    )
+    for parameter in net.parameters():
+        torch.nn.init.normal_(parameter, std=0.15)
+    train, _, test = stock_loaders(config, data.dataset)
+    stock = recbole.trainer.Trainer(config, net)
+    stock.eval_collector.data_collect(train)
+    results = []
+    for trainer, loader in ((stock, test), (Trainer(config, net), data.test)):
+        np.random.seed(0)
+        results.append(trainer.evaluate(loader, load_best_model=False))
+    assert len(results[0]) >= len(metrics)
+    assert results[1] == pytest.approx(results[0], abs=2e-6)
+
+
+@pytest.mark.parametrize(("protocol", "hidden"), [("paper", 6), ("recbole", 8)])
+def test_the_protocol_says_what_is_masked_at_test(build, protocol, hidden):
+    config, data, _ = build("BPR", "mmrec", **({} if protocol == "paper" else {"protocol": protocol}))
+    assert config["protocol"] == protocol
+    assert set(queries_of(data.test).hidden.sum(1)) == {hidden}
+    assert set(queries_of(data.valid).hidden.sum(1)) == {6}
+
+
+def test_the_papers_protocol_drops_users_without_training_rows(build, tmp_path):
+    with (planted.mmrec(tmp_path) / "mmrec.inter").open("a") as file:
+        file.write("500\t1\t2\n")
+    counts = [
+        build("BPR", "mmrec", data_path=str(tmp_path), protocol=p)[1].dataset.counts() for p in ("paper", "recbole")
+    ]
+    assert [count["test"] for count in counts] == [240, 241]
+
+
+def test_fixed_candidates_are_the_same_for_every_model_and_seed(build):
+    mode = {"eval_args": {"mode": "uni40"}}
+    _, data, _ = build("DisenCDR", "a_b", embedding_size=4, seed=1, **mode)
+    for name, loader in data.test.domains.items():
+        ours = queries_of(loader)
+        assert set(ours.candidates.sum(1)) == {41}
+        assert not ours.candidates.multiply(ours.train.inter_matrix("csr")[ours.users]).nnz
+        joined, alone = (build("BPR", "a_b", seed=2, domain=domain, **mode)[1].test for domain in ("joined", name))
+        for other in (joined.domains[name], alone):
+            assert (queries_of(other).candidates != ours.candidates).nnz == 0
+
+
+def test_ties_never_favour_the_positive(build):
+    config, data, model = build("BPR", "a_b", domain="source", eval_args={"mode": "uni10"})
+    torch.nn.init.zeros_(model.item_embedding.weight)
+    assert Ranker(config).rank(model, queries_of(data.test)).metrics["hit@10"] == 0
+
+
+def test_a_score_that_is_not_finite_stops_the_run(build):
+    config, data, model = build("BPR")
+    model.item_embedding.weight.data[5] = torch.nan
+    with pytest.raises(recbole_mm.UserError, match="not finite"):
+        Trainer(config, model).evaluate(data.test, load_best_model=False)
+
+
+def test_early_stopping_compares_unrounded_scores(data_path):
+    settings = {"data_path": str(data_path), "epochs": 8, "stopping_step": 2, "learning_rate": 0.02}
+    runs = [recbole_mm.run("BPR", "planted", config_dict=settings | {"metric_decimal_place": n}) for n in (0, 6)]
+    scores = [epoch["valid_score"] for epoch in runs[0]["epochs"]]
+    assert runs[0]["best_epoch"] == runs[1]["best_epoch"] == 1 + np.argmax(scores) > 1
