@@ -168,6 +168,12 @@ def test_odd_ids_survive():
     assert any("stock RecBole does not" in note for note in summary.notes)
 
 
+def test_movielens_double_colons():
+    Path("ratings.dat").write_text("1::10::5::3\n1::20::4::1\n1::30::3::2\n")
+    recbole_mm.prepare("ratings.dat", "shop", columns="user,item,rating,timestamp", split="leave_one_out")
+    assert our_splits(SHOP) == [{("1", "20")}, {("1", "30")}, {("1", "10")}]
+
+
 def test_formats_give_the_same_folder():
     prepare()
     dated = clicks().assign(timestamp=lambda rows: pd.to_datetime(rows["timestamp"], unit="s", utc=True))
