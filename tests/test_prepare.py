@@ -161,11 +161,15 @@ def test_the_command_filters_and_reports(capsys):
     assert "(100%)" in shown and "times as often as chance" in shown
 
 
-def test_odd_ids_survive():
-    summary = prepare()
+def test_odd_ids_survive_to_the_recommendations():
+    summary = prepare(vectors=save_vectors(item_vectors()))
     rows = prepared_rows(SHOP)
     assert set(zip(rows["user_id"], rows["item_id"], strict=True)) == set(zip(*clicks().values.T[:2], strict=True))
     assert any("stock RecBole does not" in note for note in summary.notes)
+
+    recbole_mm.run("FREEDOM", "shop", config_dict={"epochs": 1}, output_dir="run")
+    lists = recbole_mm.recommend("run", k=100).to_pandas()
+    assert set(lists["user_id"]) == set(clicks()["user_id"]) and set(lists["item_id"]) == set(ITEMS)
 
 
 def test_movielens_double_colons():

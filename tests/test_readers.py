@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from recbole_mm.data import columns, tables
-from recbole_mm.data.atomic import Dialect
+from recbole_mm.data.atomic import Dialect, read_vectors
 from recbole_mm.data.cells import CellError, parse_numbers, parse_times
 from recbole_mm.data.importers.formats import Opener
 from recbole_mm.data.importers.interactions import ROLES, open_interactions, read_rows
@@ -332,6 +332,12 @@ def test_atomic_timestamps_may_be_dates():
     Path("d").mkdir()
     Path("d/d.inter").write_text("user_id:token;item_id:token;timestamp:float;note\na;b;13/01/1970 00:01;fine\n")
     assert read_interactions(Path("d"), Dialect(), None)["timestamp"].tolist() == [12 * 86400 + 60]
+
+
+def test_vectors_of_all_items_of_a_file():
+    Path("new.audio").write_text("item_id:token\taudio:float_seq\nb\t1 2\nc\t\na\t3 4\nb\t1 2\n")
+    ids, vectors = read_vectors(Dialect().open(Path("new.audio"), "item_id"), "audio", Dialect())
+    assert (ids, vectors.tolist()) == (["b", "a"], [[1, 2], [3, 4]])
 
 
 def test_two_stray_quotes_do_not_swallow_an_item():

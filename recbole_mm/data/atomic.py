@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from recbole_mm.data.cache import Arrays, cached
 from recbole_mm.data.cells import parse_plain_numbers
-from recbole_mm.data.columns import Columns, normal_type, plain
+from recbole_mm.data.columns import PADDING, Columns, normal_type, plain
 from recbole_mm.data.matching import has_finite_length, match_ids, positions_in
 from recbole_mm.data.tables import Table
 from recbole_mm.errors import UserError, suggestion
@@ -148,10 +148,17 @@ def parse_vectors(
     return vectors
 
 
-def read_vectors(table: Table, column: str, dialect: Dialect, items: pd.Index) -> np.ndarray:
+def read_item_vectors(table: Table, column: str, dialect: Dialect, items: pd.Index) -> np.ndarray:
     """Return the vector of each of `items` in a `float_seq` column, through the cache."""
 
     def parse() -> Arrays:
         return {"vectors": parse_vectors(table, dialect.item, column, dialect.split, items)}
 
     return cached("vectors", (table.path, column, dialect, items.tolist()), parse)["vectors"]
+
+
+def read_vectors(table: Table, column: str, dialect: Dialect) -> tuple[list[str], np.ndarray]:
+    """Return the ids and vectors of all items that have a cell in a `float_seq` column."""
+    filled = (chunk[dialect.item][chunk[column] != ""] for chunk in table.chunks([dialect.item, column]))
+    ids = list(dict.fromkeys(item for cells in filled for item in table.ids(cells)))
+    return ids, parse_vectors(table, dialect.item, column, dialect.split, pd.Index([PADDING, *ids]))[1:]

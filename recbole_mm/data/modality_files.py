@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_mm.data.atomic import MAX_WIDTH, Dialect, first_of_each_id, read_cells, read_vectors
+from recbole_mm.data.atomic import MAX_WIDTH, Dialect, first_of_each_id, read_cells, read_item_vectors
 from recbole_mm.data.cache import cached
 from recbole_mm.data.columns import open_text, plain
 from recbole_mm.data.matching import gather, positions_in
@@ -107,7 +107,7 @@ class ModalityFiles:
                     f"{path} needs a column {name}:float_seq (vectors) or {name}:token_seq (nearest items)."
                 )
             if vector_column:
-                vectors = read_vectors(table, vector_column, self.dialect, self.items)
+                vectors = read_item_vectors(table, vector_column, self.dialect, self.items)
             if neighbour_column:
                 neighbours = self._listed_neighbours(table, neighbour_column)
             used.append(path)
@@ -137,7 +137,7 @@ class ModalityFiles:
                 f"{self.folder} has no modality {name!r}.{suggestion(name, known)} It has: {listing(known)}."
             )
         if table.type_of(column) == "float_seq":
-            return Modality(name, f"{path.name}, {column}", read_vectors(table, column, self.dialect, self.items))
+            return Modality(name, f"{path.name}, {column}", read_item_vectors(table, column, self.dialect, self.items))
         ids, cells = read_cells(table, column, self.dialect)
         texts = np.full(len(self.items), "", object)
         texts[positions_in(self.items, path, ids.tolist())] = cells.to_numpy()
