@@ -19,11 +19,13 @@ _MODULES = {
     "export": "workflows.export",
     "recommend": "workflows.recommend",
     "resume": "workflows.resume",
+    "compare": "workflows.compare",
     "download": "workflows.download",
     "interaction_weights": "workflows.weights",
     "prepare": "workflows.prepare",
     "register": "bridge.registry",
     "run": "workflows.train",
+    "tune": "workflows.tune",
 }
 
 __all__ = ["UserError", *_MODULES]

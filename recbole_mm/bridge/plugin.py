@@ -16,7 +16,7 @@ import recbole.trainer
 import wrapt
 from recbole.model.abstract_recommender import AbstractRecommender
 
-from recbole_mm.bridge import builtin_models, checkpoint, compat, loaders, registry
+from recbole_mm.bridge import builtin_models, checkpoint, compat, hyper_tuning, loaders, registry
 from recbole_mm.bridge.config import PluginConfig
 from recbole_mm.bridge.domain_loaders import create_loader
 from recbole_mm.bridge.two_domains import open_dataset
@@ -66,6 +66,7 @@ def _mend_quick_start(module: ModuleType) -> None:
 def install() -> None:
     compat.install()
     builtin_models.install()
+    hyper_tuning.install()
     wrapt.wrap_function_wrapper(recbole.config.Config, "_load_internal_config_dict", _adopt_config)
     _mend_data_preparation()
     wrapt.wrap_function_wrapper(AbstractRecommender, "load_other_parameter", checkpoint.load_other_parameter)

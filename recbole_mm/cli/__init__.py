@@ -5,7 +5,7 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from recbole_mm import __version__
-from recbole_mm.cli import datasets, serving, training
+from recbole_mm.cli import datasets, experiments, serving, training
 from recbole_mm.cli.command import parse_settings
 from recbole_mm.errors import UserError, listing, suggestion
 
@@ -14,6 +14,8 @@ COMMANDS = {
     "recommend": serving.RECOMMEND,
     "export": serving.EXPORT,
     "evaluate": serving.EVALUATE,
+    "tune": experiments.TUNE,
+    "compare": experiments.COMPARE,
     "prepare": datasets.PREPARE,
     "download": datasets.DOWNLOAD,
 }

@@ -1,0 +1,152 @@
+"""A training as something to hand to a worker, which needs neither the dataset's files nor the output folder."""
+
+import logging
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from recbole.data import create_dataset
+
+import recbole_mm
+from recbole_mm.bridge import registry
+from recbole_mm.bridge.config import Config, restore_config, stored_settings
+from recbole_mm.bridge.outputs import domains_of
+from recbole_mm.bridge.tunable import essential, tunable_names
+from recbole_mm.data.cache import digest
+from recbole_mm.errors import UserError
+from recbole_mm.models.cross_domain import CrossDomainRecommender
+from recbole_mm.models.multimodal import MultimodalRecommender
+from recbole_mm.workflows.cluster import Share, on_node
+from recbole_mm.workflows.train import train
+
+Settings = dict[str, Any]  # all of a run's, as `stored_settings` gives them
+
+progress = logging.getLogger("recbole_mm.progress")
+
+
+@contextmanager
+def showing_progress(level: str) -> Iterator[None]:
+    """Show the lines about a whole search or comparison, and keep them out of the logs of its runs."""
+    console = logging.StreamHandler(sys.stderr)
+    progress.propagate = False
+    progress.setLevel(level.upper())
+    progress.addHandler(console)
+    try:
+        yield
+    finally:
+        progress.removeHandler(console)
+
+
+def is_multimodal(model: str) -> bool:
+    return issubclass(registry.model_class(model), MultimodalRecommender)
+
+
+def is_cross_domain(model: str) -> bool:
+    return issubclass(registry.model_class(model), CrossDomainRecommender)
+
+
+def data_settings(settings: Settings) -> Settings:
+    """The settings that decide the split and how it is scored."""
+    others = {"model", *tunable_names(settings["model"])}
+    return {name: value for name, value in essential(settings).items() if name not in others}
+
+
+def shortest_form(settings: Settings) -> Settings:
+    """The model, the dataset, and each setting that is not their default."""
+    is_bundled = Path(settings["data_path"]).is_relative_to(registry.RECBOLE)
+    where = {name: settings[name] for name in ("model", "dataset", *(() if is_bundled else ("data_path",)))}
+    defaults = stored_settings(Config(config_dict=where))
+    return where | {name: value for name, value in essential(settings).items() if value != defaults.get(name)}
+
+
+class Datasets:
+    """Reads and splits a dataset once for all the runs that can share it."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, Any] = {}
+
+    def get(self, settings: Settings) -> Any:
+        model = settings["model"]
+        content = [settings["modalities"], settings["shuffle_modalities"]] if is_multimodal(model) else None
+        key = digest(data_settings(settings), content, is_cross_domain(model))
+        if key not in self._read:
+            dataset = create_dataset(restore_config(settings))
+            if not all(map(len, dataset.build())):
+                raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
+            self._read[key] = dataset
+        if content:
+            self._read[key].modalities()
+        return self._read[key]
+
+    def identity(self, settings: Settings) -> dict[str, Any]:
+        """All that decides the result of a run."""
+        dataset = self.get(settings)
+        modalities = dataset.modalities() if is_multimodal(settings["model"]) else {}
+        data = digest(dataset.fingerprint(), {name: modality.fingerprint for name, modality in modalities.items()})
+        return essential(settings) | {"the data": data, "the version of recbole_mm": recbole_mm.__version__}
+
+
+def failure(error: BaseException) -> str:
+    text = " ".join(str(error).split())
+    return text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"
+
+
+def _receive(folder: Path, files: dict[str, bytes]) -> None:
+    """Put a run folder in place, whole or not at all."""
+    incoming = folder.with_name(f".incoming-{folder.name}")
+    shutil.rmtree(incoming, ignore_errors=True)
+    for name, content in files.items():
+        (incoming / name).parent.mkdir(parents=True, exist_ok=True)
+        (incoming / name).write_bytes(content)
+    shutil.rmtree(folder, ignore_errors=True)
+    incoming.rename(folder)
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Trains one model's runs within a Ray task or trial."""
+
+    home: str  # the node that has the output folder
+    share: Share
+    model: type
+    defaults: bytes | None  # of a model that the user may have registered, and the worker does not know
+
+    @classmethod
+    def create(cls, model: str, home: str, share: Share) -> "Worker":
+        defaults = registry.defaults_file(model).read_bytes() if registry.is_ours(model) else None
+        return cls(home, share, registry.model_class(model), defaults)
+
+    def train(self, settings: Settings, dataset: Any, folder: Path, **options: Any) -> dict[str, Any]:
+        import ray
+
+        torch.set_num_threads(self.share.cpus)
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is Ray's shared memory
+        with TemporaryDirectory() as scratch:
+            if self.defaults is not None and not registry.is_ours(settings["model"]):
+                Path(scratch, "defaults.yaml").write_bytes(self.defaults)
+                registry.register(self.model, Path(scratch, "defaults.yaml"))
+            # Ray shows a worker only the GPU that it was given.
+            config = restore_config(settings | {"gpu_id": 0, "use_gpu": self.share.gpus > 0})
+            for part in domains_of(dataset).values():
+                part.config["device"] = config["device"]
+            if ray.get_runtime_context().get_node_id() == self.home:
+                return train(config, folder, resume=True, dataset=dataset, **options)
+            here = Path(scratch, "run")
+            result = train(config, here, dataset=dataset, **options)
+            files = {path.relative_to(here).as_posix(): path.read_bytes() for path in here.rglob("*") if path.is_file()}
+            ray.get(on_node(self.home, _receive).remote(folder, files))
+            return result
+
+    def describe(self) -> str:
+        import ray
+
+        gpus = f", GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" if self.share.gpus else ""
+        return f"node {ray.get_runtime_context().get_node_id()[:8]}, threads {torch.get_num_threads()}{gpus}"

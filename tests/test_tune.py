@@ -1,0 +1,136 @@
+"""Real searches, on one cluster of two nodes. Its GPUs are only Ray's bookkeeping."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import planted
+import pytest
+import torch
+from ray_nodes import two_nodes
+
+import recbole_mm
+from recbole_mm import UserError
+from recbole_mm.bridge import registry
+from recbole_mm.bridge.config import Config, stored_settings
+from recbole_mm.bridge.trainer import Trainer
+from recbole_mm.models.grcn import GRCN
+from recbole_mm.workflows.jobs import Datasets
+from recbole_mm.workflows.search_space import read_space
+from recbole_mm.workflows.trials import Plan, Search
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as on the nodes
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RECBOLE_MM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CUDA_VISIBLE_DEVICES", "14,15")
+        with two_nodes(num_gpus=2):
+            yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def settings(data_path):
+    return {"data_path": str(data_path), "use_gpu": False, "epochs": 2}
+
+
+def params(tmp_path, text):
+    (tmp_path / "hyper.test").write_text(text)
+    return tmp_path / "hyper.test"
+
+
+def misleading(folder):
+    """Validation follows the clusters that training shows, and the test split is a cluster further on."""
+    pairs = planted.pairs(120, 100, 10, np.random.default_rng(0))
+    rows = [(user, item, int(n % 10 >= 8)) for n, (user, item) in enumerate(pairs)]
+    rows += [(user, (user + 1) % 4 + 4 * ((user + n) % 25), 2) for user in range(120) for n in range(3)]
+    planted.write_rows(folder / f"{folder.name}.inter", ["userID", "itemID", "x_label"], rows)
+
+
+def test_a_search_over_two_nodes_in_which_validation_wins(tmp_path, monkeypatch):
+    misleading(tmp_path / "odd")
+    settings = {"data_path": str(tmp_path), "use_gpu": False, "epochs": 4}
+    good, poor = (
+        recbole_mm.run("LightGCN", "odd", config_dict=settings | {"learning_rate": rate}, saved=False)
+        for rate in (0.05, 1e-6)
+    )
+    assert good["best_valid_score"] > poor["best_valid_score"]
+    assert good["test_result"]["recall@20"] < poor["test_result"]["recall@20"]
+
+    scored, evaluate, next_trial = [], Trainer.evaluate, Search.next_trial
+    monkeypatch.setattr(Trainer, "evaluate", lambda *args: scored.append(1) or evaluate(*args))
+    # No worker can read the dataset's files.
+    monkeypatch.setattr(Search, "next_trial", lambda self: shutil.rmtree(tmp_path / "odd", True) or next_trial(self))
+    options = {"params_file": params(tmp_path, "learning_rate choice [1e-6,0.05,1e30,-1]"), "output_dir": "out"}
+    outcome = recbole_mm.tune("LightGCN", "odd", None, settings, **options)
+
+    trials = pd.read_csv("out/trials.csv")
+    assert list(trials["status"]) == ["finished", "finished", "failed", "failed"]
+    assert "Lower learning_rate" in trials["error"][2]
+    assert trials["worker"].nunique() == 2
+    assert all(Path("out/trials", name, "run.log").is_file() for name in ("00001", "00002"))
+    assert "test" not in "".join(trials.columns)
+    assert outcome["best_params"] == {"learning_rate": 0.05}
+    assert outcome["best"]["test_result"] == good["test_result"]
+
+    misleading(tmp_path / "odd")
+    assert recbole_mm.tune("LightGCN", "odd", None, settings, **options)["best"] == outcome["best"]
+    assert len(scored) == 1
+    with pytest.raises(UserError, match="differs in embedding_size"):
+        recbole_mm.tune("LightGCN", "odd", None, settings | {"embedding_size": 8}, **options)
+
+
+def test_one_trial_is_the_plain_run_and_best_yaml_repeats_it(settings):
+    plain = recbole_mm.run("DisenCDR", "a_b", config_dict=settings, saved=False)
+    best = recbole_mm.tune("DisenCDR", "a_b", config_dict=settings, num_samples=1, output_dir="out")["best"]
+    again = recbole_mm.run(config_file_list=["out/best.yaml"], config_dict={"use_gpu": False}, saved=False)
+    for key in ("best_valid_score", "test_result"):
+        assert best[key] == plain[key] == again[key]
+
+
+def test_an_interrupted_search_resumes_and_asha_remembers(tmp_path, settings):
+    settings |= {"epochs": 6, "use_gpu": True, "gpu_id": ""}
+    space = params(tmp_path, "learning_rate choice [0.05,1e-6]\nmodalities choice [[text]]")
+    config = Config("FREEDOM", "planted", config_dict=settings)
+    search = Search(Path("out"), stored_settings(config), Plan(read_space(space, config, ()), "grid", 2, 3), Datasets())
+    done, _ = search.next_trial(), search.next_trial()
+    vars(done).update(status="finished", valid_score=0.99, curve=[(3, 0.99)], worker="before")
+    search.save(done)
+
+    options = {"params_file": space, "grace_epochs": 3, "output_dir": "out"}
+    outcome = recbole_mm.tune("FREEDOM", "planted", None, settings, **options)
+    first, second = outcome["trials"]
+    assert first["worker"] == "before"
+    assert (second["status"], second["epochs_run"]) == ("stopped", 3)
+    assert second["worker"].endswith(("GPU 14", "GPU 15"))  # not the gpu_id of the settings
+
+
+def test_compare_tunes_a_model_of_the_users_own_and_trains_on_ray(settings, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    recbole_mm.register(type("Mine", (GRCN,), {}), registry.defaults_file("GRCN"))
+    options = {"config_dict": settings, "seeds": [1]}
+    outcome = recbole_mm.compare(["Pop", "Mine"], "planted", num_samples=1, output_dir="out", **options)
+    assert "trials: Pop 0, Mine 1" in outcome["table"]
+    [best] = Path("out/tuning").rglob("best.yaml")
+    assert not list(best.parent.rglob("result.json"))
+    here = recbole_mm.compare(["Pop", "Mine"], "planted", [best], **options)
+    assert [row["ndcg@20"] for row in here["results"]] == [row["ndcg@20"] for row in outcome["results"]]
+
+
+def test_objective_function_in_a_ray_trial(tmp_path, settings):
+    from ray import tune
+
+    def trial(config):
+        from recbole.quick_start import objective_function
+
+        import recbole_mm  # noqa: F401
+
+        objective_function(config | settings | {"model": "FREEDOM", "dataset": "planted"}, saved=False)
+
+    run_config = tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+    [result] = tune.Tuner(trial, param_space={"dropout": 0.5}, run_config=run_config).fit()
+    assert 0 < result.metrics["recall@20"] <= 1
