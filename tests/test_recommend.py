@@ -126,7 +126,7 @@ def test_allow_and_block(run, capsys):
     assert recbole_mm.recommend(run, "7", allow=[]).to_dict() == {"7": []}
 
 
-@given(st.integers(0, 999), st.integers(1, 70), st.integers(1, 200), st.integers(1, 30), st.booleans())
+@given(st.integers(0, 999), st.integers(1, 200), st.integers(1, 400), st.integers(1, 30), st.booleans())
 def test_search_agrees_with_sorting(seed, n_queries, n_items, k, restricted):
     rng = np.random.default_rng(seed)
     queries, items = (rng.integers(-9, 9, (n, 3)).astype(np.float32) for n in (n_queries, n_items))

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 _SCORES_PER_BLOCK = 1 << 20
-_MIN_BLOCK = 32  # fewer queries than this waste most of a matrix product
+_MIN_BLOCK = 64  # with fewer queries, a matrix product is bound by reading the items
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def search(
     found, values = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
     if k == 0:
         return found, values
-    depth = math.isqrt(len(items) // k)
+    depth = max(1, math.isqrt(len(items) // (3 * k)))  # gathering a score costs more than comparing a group
     width = depth * (len(items) // depth + 1)  # whole groups, and a spare last column for items that are not allowed
     step = max(_MIN_BLOCK, _SCORES_PER_BLOCK // width)
 
