@@ -216,6 +216,16 @@ def test_new_items_by_the_text_of_a_column(tmp_path):
         recommender.with_items({"title": {"x": np.ones(11)}})
 
 
+def test_new_items_by_the_text_that_prepare_encoded_with_tfidf(tmp_path):
+    words, rows = ["red", "green", "blue", "grey"], planted.pairs(120, 100, 10, np.random.default_rng(0))
+    planted.write_rows(Path("orders.tsv"), ["user_id", "item_id"], rows)
+    planted.write_rows(Path("items.tsv"), ["item_id", "title"], [(n, f"{words[n % 4]} w{n % 7}") for n in range(100)])
+    recbole_mm.prepare("orders.tsv", "shop", items="items.tsv", text_encoder="tfidf", data_path=tmp_path)
+    recommender = Recommender(train_on(tmp_path, "shop", "FREEDOM", epochs=12))
+    texts = {str(1000 + n): word for n, word in enumerate(words)}
+    assert_placed(recommender.with_items({"text": texts}), list(texts))
+
+
 @pytest.mark.parametrize(
     ("model", "features", "neighbours", "message"),
     [

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recbole_mm.bridge.config import dataset_file
 from recbole_mm.bridge.experiment import Data, domain_embeddings
 from recbole_mm.bridge.ranking import Ranking
 from recbole_mm.data.atomic import read_cells
 from recbole_mm.data.cache import Arrays
+from recbole_mm.data.encoders import TFIDF
 from recbole_mm.data.layouts import read_interactions
 from recbole_mm.errors import UserError
 from recbole_mm.serving.new_items import Content, Reduced
@@ -73,11 +75,15 @@ def model_vectors(model: Any, data: Data) -> dict[str, Vectors]:
 
 def item_content(dataset: Any, names: Mapping[str, Any]) -> Content:
     """What is kept of the named modalities to place new items by."""
-    content = Content({}, {}, {})
+    content, item_file = Content({}, {}, {}), dataset.folder / f"{dataset.folder.name}.item"
+    prepared = dataset_file(dataset.folder).get("about", {}).get("modalities", {})
     for name in names:
         modality, column = dataset.modalities()[name], dataset.config["modality_columns"].get(name, name)
-        if modality.origin.endswith(f"TF-IDF of {column}"):
-            table = dataset.dialect.open(dataset.folder / f"{dataset.folder.name}.item", dataset.dialect.item)
+        is_text = modality.origin.endswith(f"TF-IDF of {column}")
+        if str(prepared.get(name)).startswith(f"{TFIDF} on ") and item_file.is_file() and not is_text:
+            is_text, column = True, "content"  # where `prepare` keeps the text that it encoded
+        if is_text:
+            table = dataset.dialect.open(item_file, dataset.dialect.item)
             texts = dict(zip(*read_cells(table, column, dataset.dialect), strict=True))
             content.texts[name] = [texts.get(item, "") for item in dataset.id_maps()["items"][1:]]
         elif modality.vectors is not None and modality.vectors.any():
