@@ -22,6 +22,7 @@ from recbole_mm.data.shipped import shipped_models
 from recbole_mm.serving import search
 
 QUICK = {"use_gpu": False, "epochs": 12, "learning_rate": 0.02, "train_batch_size": 256, "state": "ERROR"}
+SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 1, "epochs": 20, "learning_rate": 0.01}}
 FULL = {"metrics": ["Recall"], "topk": [10], "valid_metric": None, "eval_args": {"mode": "full"}}
 ODD = ["=1+1", "@SUM(A1)", "+x", "-y", "-5", "007", "NA", "a,b", 'say "hi"', "né", "x\u202ey"]
 
@@ -39,7 +40,7 @@ def run_of(tmp_path_factory, data_path):
         if (model, dataset) not in runs:
             root = tmp_path_factory.mktemp("run")
             shutil.copytree(data_path, root / "data")
-            settings = QUICK | FULL | {"data_path": str(root / "data")}
+            settings = QUICK | FULL | SPECIAL.get(model, {}) | {"data_path": str(root / "data")}
             recbole_mm.run(model, dataset, config_dict=settings, output_dir=root / "first")
             shutil.rmtree(root / "data")
             runs[model, dataset] = (root / "first").rename(root / "moved")
