@@ -115,6 +115,14 @@ def test_an_unfinished_run_says_how_to_finish(start):
     assert len(recbole_mm.recommend("run", 0)) == 10
 
 
+def test_a_run_cannot_end_before_its_first_validation(start):
+    with pytest.raises(KeyboardInterrupt), failing_write(4, KeyboardInterrupt()):
+        start("run", eval_step=5)
+    with pytest.raises(UserError, match="Set epochs above 1"):
+        recbole_mm.resume("run", epochs=1)
+    assert recbole_mm.resume("run", epochs=2)["best_epoch"] == 2
+
+
 def test_two_runs_never_share_a_folder(start):
     assert start(None, epochs=1)["output_dir"] != start(None, epochs=1)["output_dir"]
     start("run", epochs=1)

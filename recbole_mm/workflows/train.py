@@ -128,6 +128,10 @@ def train(
             logger.info("Resuming after epoch %d", trainer.start_epoch)
         if trainer.start_epoch < trainer.epochs and not trainer.progress.stopped:
             folder.result.unlink(missing_ok=True)  # a run that is extended is unfinished again
+        elif not trainer.progress.best_epoch:
+            raise UserError(
+                f"{folder.path} has no validated epoch to end with. Set epochs above {trainer.start_epoch}."
+            )
         parameters = sum(parameter.numel() for parameter in model.parameters())
         logger.info(
             "Training %s (%s parameters) on %s into %s",
