@@ -121,7 +121,7 @@ def test_compare_tunes_a_model_of_the_users_own_and_trains_on_ray(settings, monk
     assert [row["ndcg@20"] for row in here["results"]] == [row["ndcg@20"] for row in outcome["results"]]
 
 
-def test_objective_function_in_a_ray_trial(tmp_path, settings):
+def test_objective_function_in_a_ray_trial(tmp_path, settings, monkeypatch):
     from ray import tune
 
     def trial(config):
@@ -129,8 +129,19 @@ def test_objective_function_in_a_ray_trial(tmp_path, settings):
 
         import recbole_mm  # noqa: F401
 
-        objective_function(config | settings | {"model": "FREEDOM", "dataset": "planted"}, saved=False)
+        result = objective_function(config | settings | {"model": "FREEDOM", "dataset": "planted"}, saved=False)
+        tune.report({"valid_score": result["best_valid_score"]})
 
     run_config = tune.RunConfig(storage_path=str(tmp_path), verbose=0)
-    [result] = tune.Tuner(trial, param_space={"dropout": 0.5}, run_config=run_config).fit()
-    assert 0 < result.metrics["recall@20"] <= 1
+    monkeypatch.setenv("TUNE_DISABLE_STRICT_METRIC_CHECKING", "1")
+    by_validation = tune.TuneConfig(metric="valid_score", mode="max")
+    tuner = tune.Tuner(trial, param_space={"dropout": 0.5}, tune_config=by_validation, run_config=run_config)
+    result = tuner.fit().get_best_result()
+    assert 0 < result.metrics["valid_score"] <= 1
+    assert 0 < result.metrics_dataframe["recall@20"][0] <= 1
+
+
+def test_a_node_with_another_version_stops_the_search(settings, monkeypatch):
+    monkeypatch.setattr(recbole_mm, "__version__", "0.0.0")
+    with pytest.raises(UserError, match="Every Ray node needs recbole_mm 0.0.0"):
+        recbole_mm.tune("BPR", "planted", None, settings)
