@@ -21,7 +21,7 @@ from recbole_mm.data.shipped import shipped_models
 
 QUICK = {"epochs": 6, "learning_rate": 0.02, "train_batch_size": 256, "metrics": ["Recall"], "topk": [20]}
 QUICK |= {"eval_args": {"mode": "full"}, "show_progress": False}
-SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 1, "epochs": 20, "learning_rate": 0.01}}
+SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 6, "epochs": 9, "learning_rate": 0.003}}
 CHANCE = 20 / 92
 
 pytestmark = pytest.mark.parametrize("name", shipped_models())

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
 import recbole_mm
+from recbole_mm.models.variational_encoder import Gaussian, cross_entropy
 
 
 def layer(module, x, out, back):
@@ -38,7 +39,8 @@ def sample(q):
 @pytest.mark.parametrize(("n_layers", "batch_size"), [(2, 32), (3, 500)])
 def test_outputs_and_each_loss_term_follow_the_equations(build, monkeypatch, n_layers, batch_size):
     settings = {"embedding_size": 8, "dropout": 0, "warmup_epochs": 0, "beta": 0.7, "kl_weight": 1, "init_std": 1}
-    _, data, model = build("DisenCDR", "a_b", n_layers=n_layers, train_batch_size=batch_size, **settings)
+    settings |= {"reconstruction": "sampled", "n_layers": n_layers, "train_batch_size": batch_size}
+    _, data, model = build("DisenCDR", "a_b", **settings)
     monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, 0.01))
     domains = {"source": model.source, "target": model.target}
     r = {name: dense.interactions(part) for name, part in data.train.dataset.domains.items()}
@@ -47,7 +49,7 @@ def test_outputs_and_each_loss_term_follow_the_equations(build, monkeypatch, n_l
     share = (r["source"].sum(1) / degree)[:, None]
     assert share[1:].std() > 0
 
-    x, y = model.source.shared_embedding, model.target.shared_embedding
+    x, y = model.source.shared_embedding(), model.target.shared_embedding()
     for first, second in zip(model.source.shared_encoder.inner, model.target.shared_encoder.inner, strict=True):
         x, y = layer(first, x, *hops["source"])[0].relu(), layer(second, y, *hops["target"])[0].relu()
         x = y = share * x + (1 - share) * y
@@ -59,9 +61,9 @@ def test_outputs_and_each_loss_term_follow_the_equations(build, monkeypatch, n_l
     over_users = (1 / degree[u]) / (1 / degree[u]).sum()
     terms, outputs = [], {}
     for (name, domain), prefix in zip(domains.items(), ("source_", ""), strict=True):
-        users = encode(domain.user_encoder, domain.user_embedding, *hops[name])
-        items = encode(domain.item_encoder, domain.item_embedding, *hops[name][::-1])
-        guess = encode(domain.guess_encoder, domain.user_embedding, *hops[name])
+        users = encode(domain.user_encoder, domain.user_embedding(), *hops[name])
+        items = encode(domain.item_encoder, domain.item_embedding(), *hops[name][::-1])
+        guess = encode(domain.guess_encoder, domain.user_embedding(), *hops[name])
         scores = (sample(shared) + sample(users)) @ sample(items).T
         i, j = batch[f"{prefix}item_id"], batch[f"neg_{prefix}item_id"]
         bce = F.binary_cross_entropy_with_logits
@@ -76,12 +78,24 @@ def test_outputs_and_each_loss_term_follow_the_equations(build, monkeypatch, n_l
     torch.testing.assert_close(model.eval().embeddings(), outputs)
 
 
+@pytest.mark.parametrize("label", [0, 1])
+def test_the_expected_cross_entropy_is_the_mean_of_the_sampled_one(label):
+    users, shared, items = (Gaussian.from_heads(2 * torch.randn(128), torch.randn(128) / 3 - 2) for _ in range(3))
+    items = items._replace(mean=items.mean + users.mean / 4)
+
+    def entropy(noise, count):
+        u, s, i = (Gaussian(*(part.expand(count, -1) for part in z)).draw(noise) for z in (users, shared, items))
+        return cross_entropy(u.plus(s), i, label).mean().item()
+
+    assert entropy("expected", 1) == pytest.approx(entropy("sampled", 40_000), rel=0.03)
+
+
 def test_the_warm_up_trains_the_specific_parts_alone(build):
     _, data, model = build("DisenCDR", "a_b", embedding_size=8, warmup_epochs=2)
     for epoch in (1, 2, 3):
         sum(model.train().calculate_loss(next(iter(data.train)))).backward()
-        assert model.source.user_embedding.grad.any()
-        assert (model.source.shared_embedding.grad is not None) == (epoch == 3)
+        assert model.source.user_embedding.weight.grad.any()
+        assert (model.source.shared_embedding.weight.grad is not None) == (epoch == 3)
 
 
 def test_no_warm_up_epoch_is_the_best_or_stops_the_run(data_path):
@@ -103,8 +117,14 @@ def test_the_shared_latent_transfers_taste(tmp_path):
     for name, (train, test) in files.items():
         planted.write_rows(tmp_path / name / "train.txt", None, train)
         planted.write_rows(tmp_path / name / "test.txt", None, test)
-    settings = {"data_path": str(tmp_path), "embedding_size": 32, "epochs": 30, "train_batch_size": 256}
-    settings |= {"eval_step": 0, "topk": 20, "learning_rate": 0.01, "warmup_epochs": 1}
+    settings = {
+        "data_path": str(tmp_path),
+        "embedding_size": 32,
+        "epochs": 20,
+        "train_batch_size": 512,
+        "init_std": 0.1,
+    }
+    settings |= {"eval_step": 0, "topk": 20, "learning_rate": 0.003, "warmup_epochs": 5}
 
     def hit(use_shared):
         result = recbole_mm.run("DisenCDR", "a_b", config_dict=settings | {"use_shared": use_shared})

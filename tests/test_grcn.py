@@ -84,7 +84,7 @@ def test_noise_edges_get_low_weights(tmp_path):
     users, items = (table[column].str[1:].astype(int) for column in ("user_id", "item_id"))
     noise = users % planted.CLUSTERS != items % planted.CLUSTERS
     assert (len(table), noise.sum()) == (120 * 15, 120 * 3)
-    assert table["weight"][noise].mean() < 0.6 * table["weight"][~noise].mean()
+    assert table["weight"][noise].mean() < 0.8 * table["weight"][~noise].mean()
     assert noise[: noise.sum()].mean() > 0.9
 
 

@@ -1,18 +1,22 @@
+# The released code's values follow in brackets where they differ.
 embedding_size: 128
 n_layers: 2
 dropout: 0.3
 beta: 0.9
 kl_weight: 1.0
-reconstruction: expected     # expected | sampled (the released code)
-init_std: 1.0
-warmup_epochs: 9
+reconstruction: expected     # expected | sampled [sampled]
+init_std: 0.3                # of the embeddings [1]
+embedding_gain: 20           # the embeddings learn this many times as fast as the layers [1]
+warmup_epochs: 3             # [9]
+noisy_warmup: false          # [true]
 use_shared: true             # false removes the shared latent, and with it all transfer
-learning_rate: 1.0e-3
-train_batch_size: 1024
+learning_rate: 2.0e-3        # [1e-3]
+train_batch_size: 4096       # [1024]
 epochs: 50
+stopping_step: 5
 
 search_space:
   beta: choice [0.5, 0.9]
   dropout: choice [0.1, 0.3]
   kl_weight: choice [0.3, 1.0, 3.0]
-  learning_rate: choice [1e-3, 3e-3]
+  embedding_gain: choice [5, 20]

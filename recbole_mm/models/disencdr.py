@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings, interaction_graph
 from recbole_mm.models.cross_domain import CrossDomainEmbeddingModel
-from recbole_mm.models.variational_encoder import Encoder, Gaussian, Hops, cross_entropy
+from recbole_mm.models.variational_encoder import Embedding, Encoder, Gaussian, Hops, cross_entropy
 
 
 class DisenCdrSettings(Settings):
@@ -23,7 +23,9 @@ class DisenCdrSettings(Settings):
     kl_weight: NonNegativeFloat
     reconstruction: Literal["expected", "sampled"]
     init_std: PositiveFloat
+    embedding_gain: PositiveFloat
     warmup_epochs: NonNegativeInt
+    noisy_warmup: bool
     use_shared: bool
 
 
@@ -40,22 +42,21 @@ class Domain(nn.Module):
         self.user_hops = Hops(out=graph.T.row_normalized(), back=graph.row_normalized())
         self.item_hops = Hops(out=self.user_hops.back, back=self.user_hops.out)
         (n_people, n_items), width = graph.shape, settings.embedding_size
-        self.user_embedding = nn.Parameter(settings.init_std * torch.randn(n_people, width))
-        self.item_embedding = nn.Parameter(settings.init_std * torch.randn(n_items, width))
-        self.shared_embedding = nn.Parameter(settings.init_std * torch.randn(n_people, width))
+        table = partial(Embedding, width=width, std=settings.init_std, gain=settings.embedding_gain)
+        self.user_embedding, self.shared_embedding, self.item_embedding = map(table, (n_people, n_people, n_items))
         encoder = partial(Encoder, width, settings.n_layers, settings.dropout)
         self.user_encoder, self.item_encoder = encoder(drop_before_heads=True), encoder(drop_before_heads=True)
         self.shared_encoder, self.guess_encoder = encoder(drop_before_heads=False), encoder(drop_before_heads=False)
 
     def users(self, people: Tensor | None = None) -> Gaussian:
-        return self.user_encoder(self.user_embedding, self.user_hops, people)
+        return self.user_encoder(self.user_embedding(), self.user_hops, people)
 
     def items(self, items: Tensor | None = None) -> Gaussian:
-        return self.item_encoder(self.item_embedding, self.item_hops, items)
+        return self.item_encoder(self.item_embedding(), self.item_hops, items)
 
     def guess(self, people: Tensor | None = None) -> Gaussian:
         """The shared latent as this domain alone predicts it."""
-        return self.guess_encoder(self.user_embedding, self.user_hops, people)
+        return self.guess_encoder(self.user_embedding(), self.user_hops, people)
 
 
 class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
@@ -67,7 +68,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
                  + beta KL(z^shared, X's guess)] + (1 - beta) KL(z^shared, prior)
 
     Each KL is a mean over nodes, estimated from the batch: users are weighted against how often batches hold them,
-    and for items the uniformly drawn negatives stand in. The warm-up trains the specific parts alone.
+    and for items the uniformly drawn negatives stand in. The warm-up trains the specific parts alone, and
+    unless `noisy_warmup` is set, without noise or KL.
     """
 
     settings_class = DisenCdrSettings
@@ -99,7 +101,7 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
 
     def shared(self, people: Tensor | None = None) -> Gaussian:
         domains = self.source, self.target
-        inputs: list[Tensor] = [domain.shared_embedding for domain in domains]
+        inputs: list[Tensor] = [domain.shared_embedding() for domain in domains]
         for depth in range(self.settings.n_layers - 1):
             x, y = (d.shared_encoder.step(depth, z, d.user_hops) for d, z in zip(domains, inputs, strict=True))
             inputs = [y.lerp(x, self.source_share)] * 2
@@ -121,8 +123,9 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         # User latents are computed for the batch's rows, or once for everyone if that is less.
         rows, picks = (people, None) if len(people) < self.total_num_users else (None, people)
         shared = self.shared(rows) if self._shares else None
-        sampled = settings.reconstruction == "sampled"
-        z_shared = shared.draw(sampled) if shared else None
+        quiet = self.epoch <= self.warmup_epochs and not settings.noisy_warmup
+        noise, kl_weight = ("none", 0.0) if quiet else (settings.reconstruction, settings.kl_weight)
+        z_shared = shared.draw(noise) if shared else None
         zero = rarity.new_zeros(())
 
         terms = []
@@ -133,16 +136,16 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
             present = domain.degrees[people].sign()
             users, items = domain.users(rows), domain.items(torch.cat([interaction[field] for field in item_fields]))
             positives, negatives = map(Gaussian, items.mean.chunk(2), items.log_scale.chunk(2))
-            z_users = (users.draw(sampled).plus(z_shared) if z_shared else users.draw(sampled)).rows(picks)
-            entropy = cross_entropy(z_users, positives.draw(sampled), 1) + cross_entropy(
-                z_users, negatives.draw(sampled), 0
+            z_users = (users.draw(noise).plus(z_shared) if z_shared else users.draw(noise)).rows(picks)
+            entropy = cross_entropy(z_users, positives.draw(noise), 1) + cross_entropy(
+                z_users, negatives.draw(noise), 0
             )
             prior_kl = _mean(ops.take(users.kl(), picks), present * rarity) + negatives.kl().mean()
             guess_kl = _mean(ops.take(shared.kl(domain.guess(rows)), picks), present * rarity) if shared else zero
             terms += [
                 _mean(entropy, present),
-                settings.kl_weight * prior_kl,
-                settings.kl_weight * settings.beta * guess_kl,
+                kl_weight * prior_kl,
+                kl_weight * settings.beta * guess_kl,
             ]
         shared_kl = _mean(ops.take(shared.kl(), picks), rarity) if shared else zero
-        return *terms, settings.kl_weight * (1 - settings.beta) * shared_kl
+        return *terms, kl_weight * (1 - settings.beta) * shared_kl

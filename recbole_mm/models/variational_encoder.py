@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -57,9 +57,11 @@ class Gaussian(NamedTuple):
     def from_heads(cls, mean: Tensor, spread: Tensor) -> "Gaussian":
         return cls(mean, 0.1 + 0.9 * F.softplus(spread))
 
-    def draw(self, sampled: bool) -> "Latent":
+    def draw(self, noise: Literal["none", "sampled", "expected"]) -> "Latent":
+        if noise == "none":
+            return Latent(self.mean, None)
         deviation = self.log_scale.exp().exp()
-        if sampled:
+        if noise == "sampled":
             return Latent(self.mean + torch.randn_like(self.mean) * deviation, None)
         return Latent(self.mean, deviation.square())
 
@@ -84,6 +86,17 @@ def _convolve(graph: ops.Graph, x: Tensor, maps: Sequence[nn.Linear], rows: Tens
         gathered = graph.times(x, rows)
         return [F.leaky_relu_(linear(gathered), 0.1) for linear in maps]
     return [F.leaky_relu_(graph.times(ops.linear(x, m.weight), rows).add_(m.bias), 0.1) for m in maps]
+
+
+class Embedding(nn.Module):
+    """A table that is stored divided by `gain`, so that Adam moves it `gain` times as fast as the layers."""
+
+    def __init__(self, size: int, width: int, std: float, gain: float) -> None:
+        super().__init__()
+        self.weight, self.gain = nn.Parameter(std / gain * torch.randn(size, width)), gain
+
+    def forward(self) -> Tensor:
+        return self.gain * self.weight
 
 
 class Join(nn.Linear):
@@ -116,7 +129,11 @@ class Encoder(nn.Module):
         super().__init__()
         self.inner = nn.ModuleList(EncoderLayer(width, 1) for _ in range(layers - 1))
         self.last = EncoderLayer(width, 2)
-        # Training drives the spread to about this. From 0, the first steps spend the inner layers on getting there.
+        # The means must start large enough to be heard through the noise, and the spread where training drives it.
+        # Otherwise the first steps silence the inner layers, and the means stay at zero.
+        for name, parameter in self.named_parameters():
+            if name.endswith("weight") and name != "last.join.1.weight":
+                nn.init.kaiming_uniform_(parameter)
         nn.init.constant_(self.last.get_parameter("join.1.bias"), -2.1)
         self.dropout, self.last_dropout = dropout, dropout if drop_before_heads else 0.0
 
