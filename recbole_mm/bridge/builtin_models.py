@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import wrapt
-from recbole.model.general_recommender import NGCF, DiffRec, LDiffRec, LightGCN, Pop
+from recbole.model.general_recommender import NGCF, DiffRec, ItemKNN, LDiffRec, LightGCN, Pop
 from torch import Tensor
 
 from recbole_mm import ops
@@ -20,6 +20,11 @@ def _count_items(stock: Callable[..., None], model: Any, args: Any, kwargs: Any)
         model.device
     )
     model.max_cnt = model.item_cnt.amax(0)
+
+
+def _store_rows_compactly(stock: Callable[..., None], model: Any, args: Any, kwargs: Any) -> None:
+    stock(*args, **kwargs)
+    model.pred_mat = model.pred_mat.tocsr()
 
 
 def _dropout_only_in_training(stock: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
@@ -39,6 +44,7 @@ def _predict_own_item(model: Any, interaction: Any) -> Tensor:
 def install() -> None:
     wrapt.wrap_function_wrapper(Pop, "__init__", _count_items)
     Pop.calculate_loss = lambda model, interaction: model.fake_loss * 0
+    wrapt.wrap_function_wrapper(ItemKNN, "__init__", _store_rows_compactly)
     wrapt.wrap_function_wrapper(NGCF, "forward", _dropout_only_in_training)
     DiffRec.predict = LDiffRec.predict = _predict_own_item
 

@@ -65,13 +65,13 @@ def domain_embeddings(model: Any, data: Data) -> dict[str, tuple[Tensor, Tensor]
     elif isinstance(model, LightGCN):
         vectors = model.forward()
     elif isinstance(model, BPR):
-        vectors = model.user_embedding.weight.detach(), model.item_embedding.weight.detach()
+        vectors = model.user_embedding.weight, model.item_embedding.weight
     else:
         return None
     if isinstance(vectors, dict):
         return vectors
     if not isinstance(data.dataset, TwoDomains):
-        return {"": vectors}
+        return {"": (vectors[0].detach(), vectors[1].detach())}
     views = {name: domain_view(model, data.dataset, name) for name in data.dataset.domains}
     return {name: (vectors[0][view.users], vectors[1][view.items]) for name, view in views.items()}
 

@@ -1,8 +1,6 @@
 """FREEDOM: Zhou and Shen, "A Tale of Two Graphs: Freezing and Denoising Graph Structures for Multimodal
 Recommendation", ACM MM 2023."""
 
-import operator
-from functools import reduce
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -54,12 +52,11 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
             ops.Linear(f.width, settings.embedding_size, bias=False) for f in self.features
         )
 
+        weights = self._modality_weights()
         graphs = (
-            weight * self.content_graph(dataset, name, settings.knn_k, settings.knn_weights == "cosine")
-            for name, weight in self._modality_weights().items()
-            if weight > 0
+            self.content_graph(dataset, name, settings.knn_k, settings.knn_weights == "cosine") for name in weights
         )
-        self.item_graph: ops.Graph = reduce(operator.add, graphs)  # [I, I]
+        self.item_graph = ops.blend(weights.values(), graphs)  # [I, I]
         self.full_graph = self.pruned_graph = ops.bipartite(self.interactions).normalized()  # [U + I, U + I]
 
     def _modality_weights(self) -> dict[str, float]:
@@ -72,7 +69,7 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
             raise UserError(
                 f"Setting modality_weights={weights}: give one weight to each of {listing(self.modalities)}, not all 0."
             )
-        return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight > 0}
 
     def start_epoch(self) -> None:
         edges = self.interactions
@@ -81,28 +78,20 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
         self.pruned_graph = ops.bipartite(kept).normalized()
 
     def _embed(self, nodes: Tensor | None = None, items: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The LightGCN part of h for `nodes`, and the item graph's part for `items`."""
+        """The users and then the items among `nodes`; `items` are the latter's item numbers."""
         graph = self.pruned_graph if self.training else self.full_graph
         behaviour = ops.light_gcn(graph, self.embedding, self.settings.n_ui_layers, nodes)
-        _, content = self.split_nodes(self.embedding)
-        for _ in range(self.settings.n_mm_layers - 1):
-            content = self.item_graph @ content
-        return behaviour, self.item_graph.times(content, items) if self.settings.n_mm_layers else ops.take(
-            content, items
-        )
+        content = ops.hops(self.item_graph, self.split_nodes(self.embedding)[1], self.settings.n_mm_layers, items)
+        return behaviour[: -len(content)], behaviour[-len(content) :] + content
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """Embed all users and items as [U, d] and [I, d]."""
-        behaviour, content = self._embed()
-        users, items = self.split_nodes(behaviour)
-        return users, items + content
+        return self._embed()
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
         positive, negative = interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]
-        nodes = self.batch_nodes(interaction)
-        behaviour, content = self._embed(nodes, nodes[len(positive) :] - self.n_users)
-        users, items = behaviour.tensor_split([len(positive)])
-        positives, negatives = (items + content).chunk(2)
+        users, items = self._embed(self.batch_nodes(interaction), self.batch_items(interaction))
+        positives, negatives = items.chunk(2)
 
         modality_loss = users.new_zeros(())
         if self.settings.reg_weight:

@@ -10,6 +10,7 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 
 from recbole_mm import ops
+from recbole_mm.data.modality import Modality
 from recbole_mm.errors import UserError, listing
 from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
 
@@ -18,11 +19,14 @@ class Features(nn.Module):
     """One modality's item vectors, [I, width]. They enter a checkpoint only if they are trained."""
 
     table: Tensor
+    equal_rows: Tensor  # [I], equal numbers for items whose vectors are equal
     present: Tensor  # [I], 1 for an item that has a vector and 0 for one that has none
 
-    def __init__(self, name: str, vectors: Tensor, trained: bool) -> None:
+    def __init__(self, modality: Modality, trained: bool) -> None:
         super().__init__()
-        self.name, self.width = name, vectors.shape[1]
+        vectors = torch.from_numpy(modality.vectors)
+        self.name, self.width = modality.name, vectors.shape[1]
+        self.register_buffer("equal_rows", torch.from_numpy(modality.equal_rows), persistent=False)
         self.register_buffer("present", vectors.norm(dim=1).sign(), persistent=False)
         if trained:
             self.table = nn.Parameter(vectors.clone())
@@ -65,9 +69,7 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
 
     def load_features(self, dataset: Any, trained: bool = False) -> FeatureList:
         modalities = (dataset.modalities()[name] for name in self.modalities)
-        return FeatureList(
-            Features(m.name, torch.from_numpy(m.vectors), trained) for m in modalities if m.vectors is not None
-        )
+        return FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
 
     def content_graph(self, dataset: Any, modality: str, k: int, weighted: bool = False) -> ops.Graph:
         """A modality's normalised kNN graph [I, I], whose edges weigh max(cosine, 0) if `weighted` and else 1."""
@@ -82,7 +84,10 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     def split_nodes(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         return nodes[: self.n_users], nodes[self.n_users :]
 
+    def batch_items(self, interaction: Interaction) -> Tensor:
+        """A batch's positive items, then its negative items."""
+        return torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+
     def batch_nodes(self, interaction: Interaction) -> Tensor:
-        """The node numbers of a batch's users, then of its positive items, then of its negative items."""
-        items = torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
-        return torch.cat([interaction[self.USER_ID], items + self.n_users])
+        """The node numbers of a batch's users, then of its `batch_items`."""
+        return torch.cat([interaction[self.USER_ID], self.batch_items(interaction) + self.n_users])

@@ -2,18 +2,22 @@
 
 from recbole_mm.ops.dense import Linear, dropout, keep_freed_memory, linear, normalize
 from recbole_mm.ops.graph import Graph, take
-from recbole_mm.ops.losses import bpr_loss, dot
-from recbole_mm.ops.propagation import bipartite, light_gcn, neighbour_graph, row_differences, sample_edges
+from recbole_mm.ops.losses import bpr_loss, dot, info_nce, l2_loss
+from recbole_mm.ops.propagation import bipartite, blend, hops, light_gcn, neighbour_graph, row_differences, sample_edges
 from recbole_mm.ops.search import nearest_neighbours, top_k
 
 __all__ = [
     "Graph",
     "Linear",
     "bipartite",
+    "blend",
     "bpr_loss",
     "dot",
     "dropout",
+    "hops",
+    "info_nce",
     "keep_freed_memory",
+    "l2_loss",
     "light_gcn",
     "linear",
     "nearest_neighbours",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 # On x86, torch sends float32 products to MKL, which runs at less than half of oneDNN's speed on AMD processors.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
@@ -22,7 +23,7 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
     """`grad.T @ x` as the gradient of a 1 x 1 convolution, which needs no transposed copy."""
     images = (part.contiguous()[None, :, None].permute(0, 3, 1, 2) for part in (x, grad))
-    return torch.nn.grad.conv2d_weight(next(images), (grad.shape[1], x.shape[1], 1, 1), next(images)).flatten(1)
+    return conv2d_weight(next(images), (grad.shape[1], x.shape[1], 1, 1), next(images)).flatten(1)
 
 
 class _OneDnnLinear(torch.autograd.Function):

@@ -140,7 +140,7 @@ class Graph:
     def __matmul__(self, x: Tensor) -> Tensor:
         return _Product.apply(self.pattern, self.weights, x)
 
-    def __rmul__(self, factor: float | Tensor) -> Graph:
+    def __rmul__(self, factor: float) -> Graph:
         return self.with_weights(factor * self.weights)
 
     def __add__(self, other: Graph) -> Graph:

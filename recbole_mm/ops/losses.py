@@ -1,7 +1,10 @@
 """Losses that several models share."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from recbole_mm.ops.dense import linear, normalize
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
@@ -12,3 +15,14 @@ def dot(left: Tensor, right: Tensor) -> Tensor:
 def bpr_loss(users: Tensor, differences: Tensor) -> Tensor:
     """Mean of -log sigmoid(u . (positive - negative)), given the users and the differences as [batch, d]."""
     return -F.logsigmoid(dot(users, differences)).mean()
+
+
+def l2_loss(users: Tensor, *others: Tensor) -> Tensor:
+    """Half the sum of all squares, for each of the batch's users."""
+    return torch.stack([x.square().sum() for x in (users, *others)]).sum() / (2 * len(users))
+
+
+def info_nce(left: Tensor, right: Tensor, temperature: float) -> Tensor:
+    """The cross-entropy of finding, by cosine, each row's partner among all rows of `right`."""
+    logits = linear(normalize(left) / temperature, normalize(right))
+    return F.cross_entropy(logits, torch.arange(len(left), device=left.device))

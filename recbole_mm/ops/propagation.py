@@ -1,5 +1,9 @@
 """The graphs that recommenders build, and propagation over them."""
 
+import operator
+from collections.abc import Iterable
+from functools import reduce
+
 import torch
 from torch import Tensor
 
@@ -30,6 +34,21 @@ def sample_edges(graph: Graph, odds: Tensor, count: int) -> Graph:
     waits = -torch.log1p(-torch.rand_like(odds)) / odds
     kept = waits.topk(count, largest=False, sorted=False).indices
     return Graph.from_edges(graph.rows[kept], graph.cols[kept], graph.shape, graph.weights[kept])
+
+
+def blend(weights: Iterable[float | Tensor], graphs: Iterable[Graph]) -> Graph:
+    """The weighted sum of graphs."""
+    return reduce(
+        operator.add,
+        (graph.with_weights(weight * graph.weights) for weight, graph in zip(weights, graphs, strict=True)),
+    )
+
+
+def hops(graph: Graph, x: Tensor, count: int, rows: Tensor | None = None) -> Tensor:
+    """Return `rows` of A^count x."""
+    for _ in range(count - 1):
+        x = graph @ x
+    return graph.times(x, rows) if count else take(x, rows)
 
 
 def light_gcn(graph: Graph, x: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:

@@ -1,0 +1,7 @@
+embedding_size: 64           # of the item's own factors, and of its content factors
+reg_weight: 1.0
+learning_rate: 1.0e-3
+
+search_space:
+  reg_weight: choice [1e-2, 1e-1, 1.0, 2.0]
+  learning_rate: choice [1e-3, 3e-3]
