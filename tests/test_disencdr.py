@@ -124,7 +124,7 @@ def test_the_shared_latent_transfers_taste(tmp_path):
         "train_batch_size": 512,
         "init_std": 0.1,
     }
-    settings |= {"eval_step": 0, "topk": 20, "learning_rate": 0.003, "warmup_epochs": 5}
+    settings |= {"eval_step": 0, "topk": 20, "learning_rate": 0.003, "dropout": 0, "warmup_epochs": 3}
 
     def hit(use_shared):
         result = recbole_mm.run("DisenCDR", "a_b", config_dict=settings | {"use_shared": use_shared})

@@ -32,7 +32,7 @@ def installed(tmp_path, monkeypatch):
 def test_a_model_of_another_package_trains_compares_and_recommends(data_path):
     common = ["--dataset=planted", f"--data_path={data_path}", "--epochs=8", "--train_batch_size=256"]
     assert main(["--model=ContentMF", *common, "--output_dir=run"]) == 0
-    items = recbole_mm.recommend("run", users=["u1"], k=5)["item_id"]
+    items = [item for _, _, item, _ in recbole_mm.recommend("run", users=["u1"], k=5)]
     assert [int(item[1:]) % 4 for item in items] == [1] * 5
     assert main(["compare", "--models=ContentMF,Pop", "--seeds=1", *common, "--output_dir=table"]) == 0
     recall = pd.read_csv("table/results.csv").set_index("model")["recall@20"]
