@@ -39,6 +39,7 @@ def sample(q):
 @pytest.mark.parametrize(("n_layers", "batch_size"), [(2, 32), (3, 500)])
 def test_outputs_and_each_loss_term_follow_the_equations(build, monkeypatch, n_layers, batch_size):
     settings = {"embedding_size": 8, "dropout": 0, "warmup_epochs": 0, "beta": 0.7, "kl_weight": 1, "init_std": 1}
+    settings |= {"kl_ramp_epochs": 1}
     settings |= {"reconstruction": "sampled", "n_layers": n_layers, "train_batch_size": batch_size}
     _, data, model = build("DisenCDR", "a_b", **settings)
     monkeypatch.setattr(torch, "randn_like", lambda x: torch.full_like(x, 0.01))

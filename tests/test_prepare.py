@@ -248,7 +248,7 @@ def test_without_the_extra(monkeypatch):
     products().to_csv("items.csv", index=False)
     assert "fell back to scikit-learn" in str(prepare(items="items.csv"))
     for options in ({"items": "items.csv", "text_encoder": "some/model"}, {"images": "."}):
-        with pytest.raises(UserError, match=r"recbole-mm\[encoders\]"):
+        with pytest.raises(UserError, match=r"\.\[encoders\]"):
             prepare(dataset="other", **options)
 
 

@@ -4,6 +4,7 @@ n_layers: 2
 dropout: 0.3
 beta: 0.9
 kl_weight: 4.0               # of all KL terms [1]
+kl_ramp_epochs: 40           # the weight grows in proportion to the epoch until this one [1]
 reconstruction: expected     # expected | sampled [sampled]
 init_std: 0.3                # of the embeddings [1]
 embedding_gain: 20           # the embeddings learn this many times as fast as the layers [1]
@@ -11,13 +12,13 @@ warmup_epochs: 3             # [9]
 noisy_warmup: false          # [true]
 use_shared: true             # false removes the shared latent, and with it all transfer
 learning_rate: 2.0e-3        # [1e-3]
-lr_decay: [0.5, 15]          # [none]
+lr_decay: [0.5, 25]          # [none]
 train_batch_size: 4096       # [1024]
 epochs: 30                   # [50]
-stopping_step: 5
+stopping_step: 8
 
 search_space:
   beta: choice [0.5, 0.9]
   dropout: choice [0.1, 0.3]
-  kl_weight: choice [1.0, 4.0, 8.0]
+  kl_weight: choice [2.0, 4.0, 8.0]
   embedding_gain: choice [5, 20]

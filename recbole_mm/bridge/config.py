@@ -22,7 +22,7 @@ from recbole_mm.data.shipped import DATASET_CONFIGS, PROPERTIES, shipped_dataset
 from recbole_mm.errors import UserError, listing, suggestion
 
 # Settings that RecBole reads but gives no default.
-_OPTIONAL = ("model", "dataset", "encoding", "tail_ratio", "nproc", "world_size", "ip", "port", "offset", "local_rank")
+_OPTIONAL = ("model", "dataset", "encoding", "tail_ratio")
 _DERIVED = (
     "MODEL_TYPE",
     "MODEL_INPUT_TYPE",

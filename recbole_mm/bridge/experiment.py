@@ -1,7 +1,6 @@
 """From a config to its data and its model, through RecBole's own pipeline."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -76,10 +75,10 @@ def domain_embeddings(model: Any, data: Data) -> dict[str, tuple[Tensor, Tensor]
     return {name: (vectors[0][view.users], vectors[1][view.items]) for name, view in views.items()}
 
 
-def load_data_and_model(model_file: str, data_path: str | Path | None = None) -> tuple[Any, ...]:
+def load_data_and_model(model_file: str) -> tuple[Any, ...]:
     """RecBole's function of this name, for checkpoints that hold no pickled `Config`."""
     content = checkpoint.load(model_file)
-    config = restore_config(content["config"] | ({"data_path": str(data_path)} if data_path else {}))
+    config = restore_config(content["config"])
     data = load_data(config)
     model = build_model(config, data)
     checkpoint.restore(

@@ -19,7 +19,7 @@ from recbole_mm.errors import UserError, listing
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
 TFIDF = "tfidf"
-INSTALL = 'pip install "recbole-mm[encoders]"'
+INSTALL = 'pip install ".[encoders]" in the checkout of recbole_mm'
 
 _MODULES = {"text": ("sentence_transformers",), "image": ("transformers", "PIL")}
 _TEXTS_PER_BLOCK = 1024

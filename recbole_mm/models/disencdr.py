@@ -21,6 +21,7 @@ class DisenCdrSettings(Settings):
     dropout: Annotated[float, Field(ge=0, lt=1)]
     beta: Annotated[float, Field(ge=0, le=1)]
     kl_weight: NonNegativeFloat
+    kl_ramp_epochs: PositiveInt
     reconstruction: Literal["expected", "sampled"]
     init_std: PositiveFloat
     embedding_gain: PositiveFloat
@@ -124,7 +125,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         rows, picks = (people, None) if len(people) < self.total_num_users else (None, people)
         shared = self.shared(rows) if self._shares else None
         quiet = self.epoch <= self.warmup_epochs and not settings.noisy_warmup
-        noise, kl_weight = ("none", 0.0) if quiet else (settings.reconstruction, settings.kl_weight)
+        ramp = min(1, self.epoch / settings.kl_ramp_epochs)
+        noise, kl_weight = ("none", 0.0) if quiet else (settings.reconstruction, ramp * settings.kl_weight)
         z_shared = shared.draw(noise) if shared else None
         zero = rarity.new_zeros(())
 

@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_mm.bridge.experiment import load_data_and_model
+from recbole_mm.bridge import checkpoint
+from recbole_mm.bridge.experiment import build_model, load_data
 from recbole_mm.data.run_folder import RunFolder
 from recbole_mm.errors import UserError
+from recbole_mm.workflows.stored_runs import check_data, stored_config
 
 
 def interaction_weights(run: str | Path, data_path: str | Path | None = None) -> pd.DataFrame:
@@ -17,10 +19,13 @@ def interaction_weights(run: str | Path, data_path: str | Path | None = None) ->
     `relative` is `weight` over the mean of that user's weights, and so compares across users.
     """
     folder = RunFolder(run)
-    name = folder.read_manifest()["model"]
-    _, model, *_ = load_data_and_model(str(folder.best), data_path)
-    if not hasattr(model, "interaction_weights"):
-        raise UserError(f"{folder.path} is a run of {name}, which learns no weights for interactions. GRCN does.")
+    config = stored_config(folder, {"data_path": str(data_path)} if data_path else {}, ())
+    if not hasattr(config.model_class, "interaction_weights"):
+        raise UserError(f"{folder.path} is a run of {config['model']}, which learns no weights for interactions.")
+    data = load_data(config)
+    model = build_model(config, data)
+    check_data(folder, data.fingerprint(model), config)
+    checkpoint.restore(model, checkpoint.load(folder.best, config["device"]))
     edges, ids = model.interactions, model.id_maps
     to_user, to_item = (weights.cpu().numpy() for weights in model.interaction_weights())
     table = pd.DataFrame(
