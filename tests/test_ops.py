@@ -114,6 +114,7 @@ def test_linear(device, shape):
     n, d, m = shape
     x, weight, bias = (torch.randn(size, device=device) for size in ((n, d), (m, d), (m,)))
     assert_twins(ops.linear, F.linear, x, weight, bias, tolerance=2e-4)
+    assert_twins(lambda x, w: ops.linear(x, ops.as_weight(w)), F.linear, x, weight, tolerance=2e-4)
     assert_twins(lambda x, w: ops.linear(x.T, w.T), lambda x, w: x.T @ w, x.T, weight.T, tolerance=2e-4)
 
 

@@ -82,15 +82,17 @@ class Ranker:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
         collector = Collector(self.config)
         step = max(1, max(_SCORES_PER_BATCH[self.device.type], self.config["eval_batch_size"]) // n_items)
-        tops = []
+        values = torch.empty((n_queries, k), device=self.device)
+        items = torch.empty_like(values, dtype=torch.long)
         for start in range(0, n_queries, step):
             scores = self._scores(model, queries, start, start + step)
             if collector.register.need("rec.meanrank"):  # needs the whole order, so RecBole collects it
                 collector.eval_batch_collect(
                     scores, None, *_entries(queries.positives, start, start + step, self.device)
                 )
-            tops.append(ops.top_k(scores, k))
-        values, items = (torch.cat(parts).cpu() for parts in zip(*tops, strict=True))
+            values[start : start + step], items[start : start + step] = ops.top_k(scores, k)
+            del scores  # so that the next batch reuses its memory
+        items = items.cpu()
         if not values[:, 0].isfinite().all():
             raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
         hits = queries.positives[np.arange(n_queries).repeat(k), items.numpy().flatten()].reshape(n_queries, k)

@@ -169,6 +169,7 @@ class Trainer(stock.Trainer):
                 self._report(record, bar, verbose)
                 if callback_fn and "valid_score" in record:
                     callback_fn(epoch - 1, record["valid_score"])
+        ops.release_freed_memory()
         self.best_valid_result = progress.best_valid_result
         return self.best_valid_score, self.best_valid_result
 

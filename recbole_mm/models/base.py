@@ -1,6 +1,6 @@
 """What every model of ours shares: validated settings, an epoch hook, and scoring from cached embeddings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -52,7 +52,7 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
         self.id_maps = dataset.id_maps()
         self.epoch = 0  # the number of epochs started
         self.other_parameter_name = ["epoch"]
-        self._embeddings: Any = None
+        self._cache: dict[str, Any] = {}  # for one evaluation
 
     def start_epoch(self) -> None:
         """Do the work that is done once an epoch."""
@@ -61,23 +61,26 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
         """RecBole's trainers have no epoch hook, but call this once at the start of each epoch."""
         super().train(mode)
         if mode:
-            self._embeddings = None
+            self._cache.clear()
             self.epoch += 1
             self.start_epoch()
         return self
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._embeddings = None
+        self._cache.clear()
         return super().load_state_dict(*args, **kwargs)
+
+    def _cached(self, key: str, compute: Callable[[], Any]) -> Any:
+        if self.training:
+            return compute()
+        if key not in self._cache:
+            with torch.no_grad():
+                self._cache[key] = compute()
+        return self._cache[key]
 
     def embeddings(self) -> Any:
         """`forward()`, computed once for a whole evaluation."""
-        if self.training:
-            return self.forward()
-        if self._embeddings is None:
-            with torch.no_grad():
-                self._embeddings = self.forward()
-        return self._embeddings
+        return self._cached("embeddings", self.forward)
 
     def _sides(self, interaction: Interaction) -> tuple[Tensor, Tensor, str]:
         """The vectors of the interaction's users, the vectors of all items, and the name of the item field."""
@@ -89,5 +92,5 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
         return ops.dot(users, ops.take(items, interaction[item_field]))
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
-        users, items, _ = self._sides(interaction)
-        return ops.linear(users, items).view(-1)
+        users, items, item_field = self._sides(interaction)
+        return ops.linear(users, self._cached(item_field, lambda: ops.as_weight(items))).view(-1)

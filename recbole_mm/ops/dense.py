@@ -1,8 +1,6 @@
 """Dense layers that are faster on a CPU than torch's defaults."""
 
-import ctypes
 import platform
-from functools import cache
 from typing import Any
 
 import torch
@@ -47,8 +45,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias` for matrices [n, d] and [m, d]."""
     large = x.dim() == 2 and x.numel() * len(weight) >= _MIN_ONEDNN_MULTIPLIES
     if _HAS_ONEDNN and large and x.is_cpu and x.dtype == weight.dtype == torch.float32:
-        return _OneDnnLinear.apply(x.contiguous(), weight.contiguous(), bias)
+        return _OneDnnLinear.apply(x.contiguous(), weight if weight.T.is_contiguous() else weight.contiguous(), bias)
     return F.linear(x, weight, bias)
+
+
+def as_weight(x: Tensor) -> Tensor:
+    """The same matrix, laid out for many calls of `linear`."""
+    return x.T.contiguous().T if x.is_cpu else x
 
 
 class Linear(nn.Linear):
@@ -66,19 +69,6 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     draws = draws.view(torch.int16)[: x.numel()].view_as(x)
     dropped = min(round(rate * 65536), 65535)
     return x * draws.ge_(dropped - 32768).to(x.dtype).mul_(65536 / (65536 - dropped))
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Have glibc reuse large freed blocks.
-
-    By default it hands them back to the kernel, and a training step spends most of its time faulting them in again.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 1 << 30)
-        libc.mallopt(trim_threshold, 1 << 30)
 
 
 class _Normalize(torch.autograd.Function):

@@ -9,6 +9,7 @@ from torch import Tensor
 from recbole_mm.ops.dense import linear
 
 _BLOCK_ROWS = 2048
+_MAX_DEPTH = 12
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -18,13 +19,13 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     k largest entries.
     """
     n_rows, n_cols = scores.shape
-    depth = math.isqrt(n_cols // k)
+    depth = min(math.isqrt(n_cols // k), _MAX_DEPTH)
     if depth < 4 or not scores.is_cpu:
         values, indices = scores.topk(k)
         return values, indices
     n_groups = n_cols // depth
     dealt = scores[:, : depth * n_groups].unflatten(1, (depth, n_groups))
-    groups = dealt.amax(1).topk(k, sorted=False).indices
+    _, groups = top_k(dealt.amax(1), k)
     columns = (groups[:, None, :] + torch.arange(depth)[:, None] * n_groups).flatten(1)
     columns = torch.cat([columns, torch.arange(depth * n_groups, n_cols).expand(n_rows, -1)], 1)
     values, positions = scores.gather(1, columns).topk(k)

@@ -49,7 +49,8 @@ class Reduced:
 
         sample = unit(vectors[np.random.default_rng(0).permutation(np.flatnonzero(vectors.any(axis=1)))[:_SAMPLE]])
         mean = sample.mean(axis=0)
-        axes = randomized_svd(sample - mean, min(_WIDTH, *sample.shape), n_iter=2, random_state=0)[2].T
+        sample -= mean
+        axes = randomized_svd(sample, min(_WIDTH, *sample.shape), n_iter=2, random_state=0)[2].T
         return cls(mean, axes, _reduce(vectors, mean, axes).astype(np.float16))
 
 
