@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings, interaction_graph
 from recbole_mm.models.cross_domain import CrossDomainEmbeddingModel
-from recbole_mm.models.variational_encoder import Embedding, Encoder, Gaussian, Hops, cross_entropy
+from recbole_mm.models.variational_encoder import Embedding, Encoder, Gaussian, Hops, Noise, cross_entropy
 
 
 class DisenCdrSettings(Settings):
@@ -126,7 +126,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         shared = self.shared(rows) if self._shares else None
         quiet = self.epoch <= self.warmup_epochs and not settings.noisy_warmup
         ramp = min(1, self.epoch / settings.kl_ramp_epochs)
-        noise, kl_weight = ("none", 0.0) if quiet else (settings.reconstruction, ramp * settings.kl_weight)
+        noise: Noise = "none" if quiet else settings.reconstruction
+        kl_weight = 0.0 if quiet else ramp * settings.kl_weight
         z_shared = shared.draw(noise) if shared else None
         zero = rarity.new_zeros(())
 

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from recbole_mm import ops
 
+Noise = Literal["none", "sampled", "expected"]
+
 
 class Latent(NamedTuple):
     """A sample, or a Gaussian's mean and variance, which stand for all its samples."""
@@ -57,7 +59,7 @@ class Gaussian(NamedTuple):
     def from_heads(cls, mean: Tensor, spread: Tensor) -> "Gaussian":
         return cls(mean, 0.1 + 0.9 * F.softplus(spread))
 
-    def draw(self, noise: Literal["none", "sampled", "expected"]) -> "Latent":
+    def draw(self, noise: Noise) -> "Latent":
         if noise == "none":
             return Latent(self.mean, None)
         deviation = self.log_scale.exp().exp()
