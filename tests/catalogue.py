@@ -18,7 +18,7 @@ seeded = settings(
 )
 ids = st.sampled_from(ODD_IDS) | st.text(
     st.characters(exclude_categories=("Cs", "Cc"), exclude_characters="\ufeff"), min_size=1, max_size=6
-).filter(lambda text: text == text.strip())
+).filter(lambda text: text == text.strip() and text != "[PAD]")
 
 
 def clicks():

@@ -9,6 +9,7 @@ from recbole.model.general_recommender import BPR, LightGCN
 from recbole.utils import get_model, init_seed
 from torch import Tensor
 
+from recbole_mm import ops
 from recbole_mm.bridge import checkpoint, registry
 from recbole_mm.bridge.config import PluginConfig, restore_config
 from recbole_mm.bridge.domain_loaders import domain_view
@@ -49,6 +50,7 @@ def build_model(config: Any, data: Data) -> Any:
         raise UserError(f"Setting train_neg_sample_args: {config['model']} needs sampled negatives.")
     model = model_class(config, data.train.dataset).to(config["device"])
     model.id_maps = data.dataset.id_maps()
+    ops.release_freed_memory()
     return model
 
 

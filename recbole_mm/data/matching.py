@@ -1,5 +1,6 @@
 """Matching the ids of a file to a dataset's `items`, which start with padding."""
 
+import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from unicodedata import normalize
@@ -49,4 +50,6 @@ def gather(items: pd.Index, path: Path, ids: Sequence[str], matrix: np.ndarray) 
             row = rows[finite.argmin()]
             raise UserError(f"{path}, row {row} (item {ids[row]!r}): a value is NaN, infinite or too large.")
         vectors[positions[rows]] = block
+        if isinstance(matrix.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            matrix.base.madvise(mmap.MADV_DONTNEED)  # or the file's pages stay in memory beside their copy
     return vectors

@@ -12,7 +12,7 @@ _BLOCK_ROWS = 2048
 _MAX_DEPTH = 12
 
 
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def top_k(scores: Tensor, k: int, ordered: bool = True) -> tuple[Tensor, Tensor]:
     """`scores.topk(k)` for a matrix. As there, NaN ranks first and the order of ties is arbitrary.
 
     A CPU deals the columns into groups and searches only the k groups with the largest maxima, which must hold the
@@ -21,14 +21,14 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     n_rows, n_cols = scores.shape
     depth = min(math.isqrt(n_cols // k), _MAX_DEPTH)
     if depth < 4 or not scores.is_cpu:
-        values, indices = scores.topk(k)
+        values, indices = scores.topk(k, sorted=ordered)
         return values, indices
     n_groups = n_cols // depth
     dealt = scores[:, : depth * n_groups].unflatten(1, (depth, n_groups))
-    _, groups = top_k(dealt.amax(1), k)
+    _, groups = top_k(dealt.amax(1), k, ordered=False)
     columns = (groups[:, None, :] + torch.arange(depth)[:, None] * n_groups).flatten(1)
     columns = torch.cat([columns, torch.arange(depth * n_groups, n_cols).expand(n_rows, -1)], 1)
-    values, positions = scores.gather(1, columns).topk(k)
+    values, positions = scores.gather(1, columns).topk(k, sorted=ordered)
     return values, columns.gather(1, positions)
 
 
@@ -39,7 +39,7 @@ def _nearest_distinct(vectors: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Te
 
     def merge(cosines: Tensor, row: int, col: int) -> None:
         span = slice(row, row + len(cosines))
-        values, indices = top_k(cosines, min(k, cosines.shape[1]))
+        values, indices = top_k(cosines, min(k, cosines.shape[1]), ordered=False)
         best[span], positions = torch.cat([best[span], values], 1).topk(k)
         nearest[span] = torch.cat([nearest[span], indices + col], 1).gather(1, positions)
 

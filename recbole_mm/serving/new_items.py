@@ -47,7 +47,9 @@ class Reduced:
     def of(cls, vectors: np.ndarray) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
-        sample = unit(vectors[np.random.default_rng(0).permutation(np.flatnonzero(vectors.any(axis=1)))[:_SAMPLE]])
+        sample = vectors[np.random.default_rng(0).permutation(np.flatnonzero(vectors.any(axis=1)))[:_SAMPLE]]
+        for block in np.split(sample, range(_BLOCK, len(sample), _BLOCK)):
+            block[:] = unit(block)
         mean = sample.mean(axis=0)
         sample -= mean
         axes = randomized_svd(sample, min(_WIDTH, *sample.shape), n_iter=2, random_state=0)[2].T
