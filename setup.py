@@ -38,7 +38,6 @@ setup(
         "pyarrow",
         "pydantic>=2",
         "pyyaml",
-        "safetensors",
         "filelock>=3.14",
         "platformdirs",
         "tabulate",

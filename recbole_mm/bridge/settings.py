@@ -1,6 +1,5 @@
 """The types and ranges of the settings that every run has."""
 
-import codecs
 import os
 import re
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +19,7 @@ from pydantic import (
 from recbole.evaluator import metric_types
 from recbole.utils import EvaluatorType
 
+from recbole_mm.data.files import text_encoding
 from recbole_mm.errors import listing, suggestion
 from recbole_mm.models.base import Settings
 
@@ -45,13 +45,6 @@ def _intervals(value: Any) -> Any:
     ):
         raise ValueError('write an interval such as "[5,inf)"')
     return value
-
-
-def _encoding(name: str) -> str:
-    try:
-        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
-    except LookupError as error:
-        raise ValueError(str(error)) from error
 
 
 def _split(value: Any) -> Any:
@@ -123,7 +116,7 @@ class RunSettings(Settings):
     weight_decay: NonNegativeFloat
     clip_grad_norm: dict[Literal["max_norm", "norm_type"], PositiveFloat] | None
 
-    encoding: Annotated[str, AfterValidator(_encoding)] | None
+    encoding: Annotated[str, AfterValidator(text_encoding)] | None
     field_separator: Annotated[str, Field(min_length=1, max_length=1)]
     benchmark_filename: Annotated[Annotated[list[str], Field(min_length=2, max_length=3)] | None, Listed]
     user_inter_num_interval: Intervals

@@ -1,5 +1,6 @@
 """Writing files so that a kill or a full disk leaves the old version, and reading YAML as plain data."""
 
+import codecs
 import json
 import os
 import re
@@ -26,6 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def text_encoding(name: str) -> str:
+    """Check the name of an encoding. UTF-8 is read with or without a BOM."""
+    try:
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    except LookupError as error:
+        raise ValueError(str(error)) from error
 
 
 def write_text(path: Path, text: str) -> None:

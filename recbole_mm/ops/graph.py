@@ -166,9 +166,6 @@ class Graph:
     def row_sums(self) -> Tensor:
         return self.weights.new_zeros(self.shape[0]).index_add(0, self.rows, self.weights)
 
-    def col_sums(self) -> Tensor:
-        return self.weights.new_zeros(self.shape[1]).index_add(0, self.cols, self.weights)
-
     def softmax(self) -> Graph:
         """Softmax of the weights over each row's edges."""
         peaks = torch.segment_reduce(self.weights.detach(), "max", offsets=self.pattern.offsets, unsafe=True)

@@ -1,12 +1,12 @@
 """The options of `prepare`. The command line's flags and help come from here."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from recbole_mm.data.files import text_encoding
 from recbole_mm.errors import UserError, suggestion
 
 Split = Literal["random", "user_time", "global_time", "leave_one_out", "column"]
@@ -32,13 +32,6 @@ def _folder_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise ValueError("a name has up to 100 letters, digits, '_', '-' and '.'; the folder it goes in is --data_path")
     return name
-
-
-def _codec(name: str) -> str:
-    try:
-        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
-    except LookupError as error:
-        raise ValueError(str(error)) from error
 
 
 Paths = Annotated[list[Annotated[Path, AfterValidator(_existing)]], BeforeValidator(_listed), Field(max_length=2)]
@@ -77,7 +70,7 @@ class Options(BaseModel):
     text_columns: Names | None = Field(None, description="A,B: the columns of --items that make the text, or none")
     columns: Names | None = Field(None, description="user,item,...: the columns of interactions that have no header")
     time_format: str | None = Field(None, description="the strptime format of dates, such as %d/%m/%Y")
-    encoding: Annotated[str, AfterValidator(_codec)] | None = Field(
+    encoding: Annotated[str, AfterValidator(text_encoding)] | None = Field(
         None, description="the encoding of text files (default: UTF-8)"
     )
     quoted: bool | None = Field(
