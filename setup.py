@@ -24,7 +24,7 @@ setup(
     package_data={"": ["*.yaml", "*.html", "*.jinja", "py.typed"]},
     install_requires=[
         "recbole==1.2.0",  # 1.2.1 pins a Ray that has no wheels for current Python and needs numpy 1
-        "kmeans-pytorch",  # RecBole imports these two without declaring them
+        "kmeans-pytorch",  # RecBole imports it without declaring it
         "psutil",
         "pandas>=2,<3",  # on pandas 3, RecBole's chained fillna silently does nothing
         "torch>=2.5",
@@ -32,6 +32,7 @@ setup(
         "scipy>=1.15",
         "ray[tune]>=2.61",
         "hyperopt>=0.3",
+        "faiss-cpu>=1.11",
         "jinja2",
         "plotly",
         "scikit-learn",

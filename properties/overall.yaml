@@ -1,9 +1,11 @@
 # Defaults for every model. They override RecBole's, and are overridden by the model's and the dataset's.
 
 seed: 999                    # changes training, never the split
+nproc: 1                     # processes that train together, one a GPU
 epochs: 1000
 stopping_step: 20
 train_batch_size: 2048
+max_steps_per_epoch: ~       # the batch grows to keep to this; setting train_batch_size alone turns it off
 lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs
 
 modalities: ~                # unset: all that the folder has
@@ -29,6 +31,7 @@ protocol: recbole            # recbole | paper
 metrics: [Recall, NDCG]
 topk: [10, 20]
 valid_metric: ~              # unset: the first metric at the largest cut-off
+max_valid_users: 50000       # validation ranks a fixed sample of this many users; the test ranks all
 metric_decimal_place: 6
 
 user_inter_num_interval: ~

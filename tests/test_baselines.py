@@ -59,7 +59,8 @@ def test_lattice(prepare):
 
 
 def test_bm3(prepare, monkeypatch):
-    model, batch, adjacency, features = prepare("BM3", reg_weight=0.5, n_layers=2)
+    model, batch, adjacency, _ = prepare("BM3", reg_weight=0.5, n_layers=2)
+    features = [part.table for part in model.features]
     mask = torch.arange(16) % 3 > 0
     monkeypatch.setattr(ops, "dropout", lambda x, rate: x * mask)
     users, items = dense.light_gcn(dense.normalized(adjacency), model.embedding, 2).tensor_split([model.n_users])
@@ -78,6 +79,13 @@ def test_bm3(prepare, monkeypatch):
     )
     dense.assert_same_loss(model, model.calculate_loss(batch), expected)
     dense.assert_same_scores(model, model.predictor(users), model.predictor(items))
+
+
+def test_bm3_drops_the_same_entries_in_every_row_of_a_node(prepare):
+    model, *_ = prepare("BM3")
+    _, targets = model._views(torch.ones(4, 16), torch.tensor([3, 5, 3, 5]), 6)
+    assert torch.equal(targets[:2], targets[2:])
+    assert not torch.equal(targets[0], targets[1])
 
 
 def test_mgcn(prepare):

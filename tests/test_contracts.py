@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import ExitStack
 
 import numpy as np
 import planted
@@ -13,6 +14,7 @@ from recbole.data.interaction import Interaction
 from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
 from recbole.utils import get_model, init_seed
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import recbole_mm
 from recbole_mm.bridge.domain_loaders import scored_domains
@@ -125,3 +127,30 @@ def test_items_without_features_keep_finite_scores_and_gradients(name, build, tm
     sum(model.train().calculate_loss(next(iter(data.train)))).backward()
     assert all(p.grad is None or p.grad.abs().max() < 1e4 for p in model.parameters())
     assert all(scores.isfinite().all() for scores, _ in all_scores(model, data.test))
+
+
+class NoWaiting(TorchDispatchMode):
+    """Refuses the operations whose result a GPU would have to hand to the host."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tags, kwargs = set(operation.tags), kwargs or {}
+        if operation is torch.ops.aten.index.Tensor:
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            waits = tags & {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+        assert not waits or kwargs.get("output_size") is not None, f"{operation} waits for the device"
+        return operation(*args, **kwargs)
+
+
+def test_a_training_step_never_waits_for_the_device(name, build, device, monkeypatch):
+    """A CPU takes the GPU's branches here. An epoch's first step may wait, as it builds the epoch's graphs."""
+    _, data, model = build(name, dataset_for(name), use_gpu=device.type == "cuda")
+    batch = next(iter(data.train)).to(device)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    model.epoch = model.warmup_epochs
+    sum(model.train().calculate_loss(batch)).backward()
+    with NoWaiting(), ExitStack() as stack:
+        if device.type == "cuda":
+            torch.cuda.set_sync_debug_mode("error")
+            stack.callback(torch.cuda.set_sync_debug_mode, "default")
+        sum(model.calculate_loss(batch)).backward()

@@ -187,3 +187,13 @@ def test_equal_vectors_make_no_hub(device):
     assert neighbours[1:, 0].tolist() == list(range(1, 64))
     assert all(len(set(row)) == 5 for row in neighbours[1:].tolist())
     assert neighbours[1:].flatten().bincount().max() <= 8
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_rows_linear_equals_a_gather_and_a_product(device, trained):
+    table = torch.randn(50, 5000, device=device, requires_grad=trained)
+    weight, rows = torch.randn(24, 5000, device=device, requires_grad=True), torch.randint(50, (500,), device=device)
+    upstream, inputs = torch.randn(500, 24, device=device), [weight, table][: 1 + trained]
+    ours, plain = ops.rows_linear(table, rows, weight), table[rows] @ weight.T
+    results = ([out, *torch.autograd.grad(out, inputs, upstream)] for out in (ours, plain))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=2e-3)

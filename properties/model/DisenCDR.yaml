@@ -11,6 +11,7 @@ embedding_gain: 20           # the embeddings learn this many times as fast as t
 warmup_epochs: 3             # [9]
 noisy_warmup: false          # [true]
 use_shared: true             # false removes the shared latent, and with it all transfer
+max_steps_per_epoch: 128
 learning_rate: 2.0e-3        # [1e-3]
 lr_decay: [0.5, 25]          # [none]
 train_batch_size: 4096       # [1024]

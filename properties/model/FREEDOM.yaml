@@ -7,6 +7,7 @@ modality_weights: ~          # unset: image 0.1 and text 0.9 for exactly those t
 dropout: 0.8                 # the share of user-item edges that an epoch leaves out
 reg_weight: 1.0e-3           # the weight of the modality loss
 train_features: false
+max_steps_per_epoch: 128
 learning_rate: 1.0e-3
 
 search_space:

@@ -9,6 +9,7 @@ pruning: hard                # hard | soft
 fusion_mode: concat          # concat | mean | id
 content_hop: true            # the released code's extra hop on the content vectors
 reg_weight: 1.0e-3
+max_steps_per_epoch: 128
 learning_rate: 3.0e-3
 
 search_space:

@@ -6,6 +6,7 @@ knn_k: 10
 lambda_coeff: 0.9            # the share of the initial graph
 reg_weight: 1.0e-3
 train_features: false
+max_steps_per_epoch: 128
 learning_rate: 1.0e-3
 lr_decay: [0.96, 50]
 

@@ -6,6 +6,7 @@ reg_weight: 1.0e-4
 cl_weight: 1.0e-2
 temperature: 0.2
 train_features: false
+max_steps_per_epoch: 128
 learning_rate: 1.0e-3
 lr_decay: [0.96, 50]
 

@@ -1,5 +1,6 @@
 embedding_size: 64           # of the item's own factors, and of its content factors
 reg_weight: 1.0
+max_steps_per_epoch: 128
 learning_rate: 1.0e-3
 
 search_space:

@@ -13,7 +13,7 @@ from typing import Any
 import recbole.config
 import torch
 
-from recbole_mm.bridge import registry
+from recbole_mm.bridge import distributed, registry
 from recbole_mm.bridge.settings import RunSettings
 from recbole_mm.data.files import read_yaml
 from recbole_mm.data.layouts import detect_layout
@@ -53,6 +53,13 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
         result.update(copy.deepcopy(dict(layer)))
         if isinstance(old, dict) and isinstance(new, dict):
             result["eval_args"] = old | result["eval_args"]
+    return result
+
+
+def changed(config: Any, settings: Mapping[str, Any]) -> Any:
+    """A copy of a config with other values, which are not checked."""
+    result = copy.copy(config)
+    result.final_config_dict = config.final_config_dict | dict(settings)
     return result
 
 
@@ -132,7 +139,9 @@ class PluginConfig(recbole.config.Config):
             *(read_yaml(path) for kind in kinds if (path := PROPERTIES / "layout" / f"{kind}.yaml").is_file()),
             pair,
         )
-        settings = merged(self.defaults, self.dataset_settings, user, _NO_PICKLES)
+        chosen = merged(self.dataset_settings, user)
+        fixed_batch = {"max_steps_per_epoch": None} if "train_batch_size" in chosen else {}
+        settings = merged(self.defaults, fixed_batch, chosen, _NO_PICKLES)
         checked = RunSettings.read(defaultdict(lambda: None, settings))
         settings |= checked.model_dump()
         settings["valid_metric"] = checked.valid_metric or checked.metric_names()[0]
@@ -148,7 +157,7 @@ class PluginConfig(recbole.config.Config):
     def _init_device(self) -> None:
         """Choose among the visible GPUs. RecBole overwrites CUDA_VISIBLE_DEVICES and ignores `use_gpu`."""
         if "local_rank" in self.final_config_dict:
-            super()._init_device()
+            self.final_config_dict.update(distributed.join(self))
             return
         gpu, device = str(self["gpu_id"]), torch.device("cpu")
         if self["use_gpu"] and gpu not in ("", "None") and torch.cuda.is_available():

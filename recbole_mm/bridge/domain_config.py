@@ -1,13 +1,12 @@
 """The settings of each domain of a two-domain dataset."""
 
-import copy
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from recbole.utils import dataset_arguments
 
-from recbole_mm.bridge.config import dataset_file, dataset_folder, merged
+from recbole_mm.bridge.config import changed, dataset_file, dataset_folder, merged
 from recbole_mm.bridge.settings import RunSettings
 from recbole_mm.errors import UserError, suggestion
 
@@ -33,6 +32,4 @@ def domain_config(config: Any, name: str) -> Any:
     own = {key: value for key, value in dataset_file(folder).items() if key in _DATA_SETTINGS}
     settings = merged(config.final_config_dict, own, given, {"dataset": dataset, "data_path": str(folder)})
     checked = RunSettings.read(defaultdict(lambda: None, settings, train_neg_sample_args=None)).model_dump()
-    result = copy.copy(config)
-    result.final_config_dict = settings | {key: checked[key] for key in _DATA_SETTINGS if key in checked}
-    return result
+    return changed(config, settings | {key: checked[key] for key in _DATA_SETTINGS if key in checked})

@@ -13,6 +13,7 @@ from recbole_mm import ops
 from recbole_mm.bridge import checkpoint, registry
 from recbole_mm.bridge.config import PluginConfig, restore_config
 from recbole_mm.bridge.domain_loaders import domain_view
+from recbole_mm.bridge.footprint import check_footprint
 from recbole_mm.bridge.two_domains import TwoDomains
 from recbole_mm.errors import UserError
 from recbole_mm.models.base import EmbeddingModel
@@ -40,7 +41,7 @@ def load_data(config: Any, dataset: Any = None) -> Data:
     return Data(dataset, *data_preparation(config, dataset))
 
 
-def build_model(config: Any, data: Data) -> Any:
+def build_model(config: Any, data: Data, to_train: bool = False) -> Any:
     """Build the model on the training split alone."""
     init_seed(config["seed"], config["reproducibility"])
     if not isinstance(config, PluginConfig):
@@ -48,6 +49,8 @@ def build_model(config: Any, data: Data) -> Any:
     model_class = registry.model_class(config["model"])
     if model_class.input_type.name == "PAIRWISE" and config["train_neg_sample_args"]["distribution"] == "none":
         raise UserError(f"Setting train_neg_sample_args: {config['model']} needs sampled negatives.")
+    if to_train:
+        check_footprint(config, data.train.dataset)
     model = model_class(config, data.train.dataset).to(config["device"])
     model.id_maps = data.dataset.id_maps()
     ops.release_freed_memory()

@@ -1,16 +1,36 @@
-"""RecBole's samplers for our runs: the same draws by a faster route, and what each protocol hides."""
+"""RecBole's samplers and loaders for our runs: the same batches by a faster route, and what each protocol hides."""
 
 from typing import Any
 
 import numpy as np
 import recbole.sampler
 import torch
+from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
+from recbole.data.interaction import Interaction
 from scipy.sparse import csr_array
 from torch import Tensor
 
 from recbole_mm.bridge.two_domains import TwoDomains, is_cross_domain
 from recbole_mm.data.layouts import PHASES
 from recbole_mm.errors import UserError
+
+
+def batch_size(config: Any, n_rows: int) -> int:
+    """A step costs as much as the whole graph, so a batch that grows with the data keeps an epoch linear in it."""
+    return max(config["train_batch_size"], -(-n_rows // (config["max_steps_per_epoch"] or n_rows)))
+
+
+class ItemLists:
+    """Stands in for RecBole's array of one tensor a user."""
+
+    def __init__(self, matrix: csr_array) -> None:
+        self.matrix = matrix
+
+    def __getitem__(self, users: Any) -> Any:
+        if isinstance(users, list) or np.ndim(users):
+            return [self[int(user)] for user in users]
+        offsets = self.matrix.indptr
+        return torch.from_numpy(self.matrix.indices[offsets[users] : offsets[users + 1]].astype(np.int64))
 
 
 class UsedItems:
@@ -20,9 +40,7 @@ class UsedItems:
         self.matrix = matrix
 
     def __getitem__(self, user: int | None) -> set[int]:
-        if user is None:
-            return set()
-        return set(self.matrix.indices[self.matrix.indptr[user] : self.matrix.indptr[user + 1]].tolist())
+        return set() if user is None else set(ItemLists(self.matrix)[user].tolist())
 
 
 class Sampler(recbole.sampler.Sampler):
@@ -53,6 +71,21 @@ class Sampler(recbole.sampler.Sampler):
     @property
     def _drawable(self) -> int:
         return len(self.prob) if self.distribution == "popularity" else self.item_num - 1
+
+
+class FullSortLoader(FullSortEvalDataLoader):
+    """RecBole's loader, set up without its loop over the interactions."""
+
+    def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
+        self.uid_field, self.iid_field = dataset.uid_field, dataset.iid_field
+        positives = csr_array(dataset.inter_matrix(), dtype=bool)
+        used = csr_array(positives.shape, dtype=bool) if config["repeatable"] else sampler.used_ids.matrix
+        self.uid2positive_item, self.uid2history_item = ItemLists(positives), ItemLists(used > positives)
+        self.uid2items_num = np.diff(positives.indptr)
+        self.uid_list = torch.from_numpy(np.flatnonzero(self.uid2items_num))
+        self.user_df = Interaction({self.uid_field: self.uid_list})
+        self.sample_size, self.is_sequential = len(self.uid_list), False
+        AbstractDataLoader.__init__(self, config, dataset, sampler)
 
 
 def create_samplers(config: Any, dataset: Any, built_datasets: list[Any]) -> list[Any]:

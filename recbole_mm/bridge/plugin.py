@@ -9,11 +9,14 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import recbole.config
 import recbole.data.dataset
 import recbole.data.utils
 import recbole.trainer
+import torch
 import wrapt
+from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import AbstractRecommender
 
 from recbole_mm.bridge import builtin_models, checkpoint, compat, hyper_tuning, loaders, registry
@@ -28,6 +31,15 @@ def _adopt_config(stock: Callable[..., None], config: Any, args: Any, kwargs: An
         config.__class__ = PluginConfig
 
 
+def _take_rows(stock: Callable[..., Any], rows: Interaction, args: Any, kwargs: Any) -> Any:
+    """RecBole turns an array of row numbers into a list, which takes a hundred times as long to index with."""
+    index = args[0]
+    if isinstance(index, np.ndarray | torch.Tensor) and index.ndim == 1 and index.dtype in (np.int64, torch.int64):
+        index = torch.as_tensor(index.copy() if isinstance(index, np.ndarray) else index).cpu()
+        return Interaction({name: column[index] for name, column in rows.interaction.items()})
+    return stock(index)
+
+
 def _mend_data_preparation() -> None:
     """`data_preparation` looks these two functions up each time it runs."""
     stock_samplers, stock_loader = recbole.data.utils.create_samplers, recbole.data.utils.get_dataloader
@@ -38,7 +50,7 @@ def _mend_data_preparation() -> None:
 
     def get_dataloader(config: Any, phase: str) -> Any:
         stock_class = stock_loader(config, phase)
-        return partial(create_loader, stock_class, phase) if config["source_domain"] else stock_class
+        return partial(create_loader, stock_class, phase) if isinstance(config, PluginConfig) else stock_class
 
     recbole.data.utils.create_samplers, recbole.data.utils.get_dataloader = create_samplers, get_dataloader
 
@@ -67,6 +79,7 @@ def install() -> None:
     compat.install()
     builtin_models.install()
     hyper_tuning.install()
+    wrapt.wrap_function_wrapper(Interaction, "__getitem__", _take_rows)
     wrapt.wrap_function_wrapper(recbole.config.Config, "_load_internal_config_dict", _adopt_config)
     _mend_data_preparation()
     wrapt.wrap_function_wrapper(AbstractRecommender, "load_other_parameter", checkpoint.load_other_parameter)

@@ -7,6 +7,7 @@ import numpy as np
 from recbole.data.dataloader import FullSortEvalDataLoader
 from scipy.sparse import csr_array
 
+from recbole_mm.bridge.loaders import ItemLists
 from recbole_mm.data.layouts import PHASES
 
 
@@ -29,18 +30,27 @@ class Queries:
     ties_lose: bool = False
 
 
+def _scored_users(loader: Any) -> np.ndarray:
+    """Validation recurs every epoch, and for all users it would cost the square of the data."""
+    users, limit = np.asarray(loader.uid_list), loader.config["max_valid_users"]
+    if loader._sampler.phase != "valid" or not limit or len(users) <= limit:
+        return users
+    return np.sort(np.random.default_rng(loader.config["split_seed"]).choice(users, limit, replace=False))
+
+
 def queries_of(loader: Any) -> Queries:
     """The loader's queries. They are built once, except under RecBole's protocol of fresh negatives each time."""
     if "queries" in vars(loader):
         return loader.queries
     dataset = loader.dataset
-    train, users = loader._sampler.datasets[0], np.asarray(loader.uid_list)
+    train, users = loader._sampler.datasets[0], _scored_users(loader)
     positives = csr_array(dataset.inter_matrix(), dtype=bool)[users]
     if isinstance(loader, FullSortEvalDataLoader):
-        history = [items.numpy() for items in loader.uid2history_item[users]]
-        loader.queries = Queries(train, users, positives, hidden=_matrix(history, dataset.item_num))
+        lists = loader.uid2history_item  # a stock loader has a tensor for each user
+        hidden = lists.matrix[users] if isinstance(lists, ItemLists) else _matrix(lists[users], dataset.item_num)
+        loader.queries = Queries(train, users, positives, hidden=hidden)
     elif loader.config["protocol"] == "paper" and not loader.config["repeatable"]:
-        loader.queries = _fixed_candidates(loader)
+        loader.queries = _fixed_candidates(loader, users)
     else:
         draw, own = loader._sampler.sample_by_user_ids, dataset.inter_feat[dataset.iid_field].numpy()
         negatives = [
@@ -51,11 +61,11 @@ def queries_of(loader: Any) -> Queries:
     return loader.queries
 
 
-def _fixed_candidates(loader: Any) -> Queries:
+def _fixed_candidates(loader: Any, scored: np.ndarray) -> Queries:
     """One query a held-out interaction, with distinct negatives that depend only on the data and `split_seed`."""
     dataset, sampler = loader.dataset, loader._sampler
-    held_out = csr_array(dataset.inter_matrix(), dtype=bool)
-    users, items = held_out.nonzero()
+    rows, items = csr_array(dataset.inter_matrix(), dtype=bool)[scored].nonzero()
+    users = scored[rows]
     known = sampler.known[sampler.phase]
     odds = None
     if sampler.distribution == "popularity":
@@ -86,6 +96,8 @@ def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:
             ", fixed, ties ranked against it" if paper else ""
         )
         masked = "training and validation items" if paper else masked
+    limit, parts = config["max_valid_users"], getattr(dataset, "domains", {"": dataset}).values()
+    is_sampled = limit and any(part.user_num - 1 > limit for part in parts)
     return {
         "name": config["protocol"],
         "split": str(dataset.split_rule),
@@ -94,4 +106,4 @@ def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:
         "candidates": candidates,
         "masked": "nothing" if config["repeatable"] else masked,
         "selected_by": f"validation {config['valid_metric'].lower()}",
-    }
+    } | ({"max_valid_users": limit} if is_sampled else {})

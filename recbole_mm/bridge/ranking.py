@@ -1,6 +1,5 @@
 """Ranking items for queries in large batches, and handing the hits to RecBole's own metrics."""
 
-import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from recbole_mm import ops
+from recbole_mm.bridge.config import changed
 from recbole_mm.bridge.queries import Queries
 from recbole_mm.errors import UserError
 
@@ -41,9 +41,7 @@ class Ranker:
 
     def __init__(self, config: Any) -> None:
         self.config, self.device = config, config["device"]
-        unrounded = copy.copy(config)
-        unrounded.final_config_dict = config.final_config_dict | {"metric_decimal_place": 15}
-        self.evaluator = Evaluator(unrounded)
+        self.evaluator = Evaluator(changed(config, {"metric_decimal_place": 15}))
 
     def _scores(self, model: Any, queries: Queries, start: int, stop: int) -> Tensor:
         """Scores [batch, I], with -inf for all that may not be ranked."""

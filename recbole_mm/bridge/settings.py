@@ -100,6 +100,9 @@ class _NegativeArgs(BaseModel):
 class RunSettings(Settings):
     seed: Seed
     use_gpu: bool
+    nproc: Annotated[int, Field(ge=1, le=64)]
+    enable_amp: bool
+    enable_scaler: bool
     show_progress: bool
     reproducibility: bool
     shuffle: bool
@@ -109,6 +112,7 @@ class RunSettings(Settings):
     stopping_step: NonNegativeInt
     eval_step: NonNegativeInt
     train_batch_size: PositiveInt
+    max_steps_per_epoch: PositiveInt | None
     train_neg_sample_args: _NegativeArgs | None
     learner: Annotated[str, Field(pattern=r"^(?i)(adam|adamw|sgd|adagrad|rmsprop|sparse_adam)$")]
     learning_rate: PositiveFloat
@@ -143,6 +147,7 @@ class RunSettings(Settings):
     metrics: Annotated[list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), Listed]
     topk: Annotated[list[PositiveInt], Field(min_length=1), Listed]
     valid_metric: str | None
+    max_valid_users: PositiveInt | None
     eval_batch_size: PositiveInt
     metric_decimal_place: NonNegativeInt
 
@@ -158,6 +163,8 @@ class RunSettings(Settings):
     def _settings_agree(self) -> Self:
         if bool(self.source_domain) != bool(self.target_domain):
             raise ValueError("Set both source_domain and target_domain, or neither")
+        if self.nproc > 1 and (self.enable_amp or self.enable_scaler):
+            raise ValueError("Setting nproc: training in several processes has no enable_amp or enable_scaler")
         if self.valid_metric and self.valid_metric.lower() not in self.metric_names():
             raise ValueError(
                 f"Setting valid_metric={self.valid_metric!r}: metrics and topk give {listing(self.metric_names())}"

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -15,12 +16,14 @@ from unittest.mock import patch
 import numpy as np
 import recbole.trainer.trainer as stock
 import torch
-from recbole.utils import EvaluatorType, ModelType
+from recbole.data.interaction import Interaction
+from recbole.utils import EvaluatorType, ModelType, init_seed
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from recbole_mm import ops
-from recbole_mm.bridge import checkpoint
+from recbole_mm.bridge import checkpoint, distributed
+from recbole_mm.bridge.config import changed
 from recbole_mm.bridge.domain_loaders import scored_domains
 from recbole_mm.bridge.queries import queries_of
 from recbole_mm.bridge.ranking import Ranker, Ranking
@@ -63,7 +66,10 @@ class Trainer(stock.Trainer):
     best_valid_score: float
 
     def __init__(self, config: Any, model: Any) -> None:
-        super().__init__(config, model)
+        # RecBole's wrapper for several processes needs GPUs, so we average the gradients ourselves.
+        super().__init__(changed(config, {"single_spec": True}), model)
+        self.config, self.is_alone = config, config["single_spec"]
+        self.is_first = self.is_alone or torch.distributed.get_rank() == 0
         self.saved_model_file: str = self.saved_model_file.replace(".pth", f"-{secrets.token_hex(4)}.pth")
         ops.keep_freed_memory()
         if config["MODEL_TYPE"] == ModelType.TRADITIONAL:
@@ -83,29 +89,45 @@ class Trainer(stock.Trainer):
 
     def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
         """Return the sum of each loss term. Unlike RecBole's loop, no step reads a number back from the device."""
-        if self.enable_amp or self.enable_scaler or not self.config["single_spec"]:
+        if self.enable_amp or self.enable_scaler:
             return super()._train_epoch(train_data, epoch_idx, loss_func)
         self.model.train()
         totals = []
         for interaction in tqdm(
             train_data, unit="batch", leave=False, delay=5, disable=None if show_progress else True
         ):
-            self.optimizer.zero_grad()
-            losses = (loss_func or self.model.calculate_loss)(interaction.to(self.device))
+            losses = (loss_func or self.model.calculate_loss)(self._on_device(interaction))
             terms = torch.stack([term.reshape(()) for term in (losses if isinstance(losses, tuple) else (losses,))])
+            self.optimizer.zero_grad()  # only now, so that the next gradients find the memory of the last ones unbroken
             terms.sum().backward()
+            if not self.is_alone:
+                distributed.average([p.grad for p in self.model.parameters() if p.grad is not None])
             if self.clip_grad_norm:
                 torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
             self.optimizer.step()
             totals.append(terms.detach())
-        sums = torch.stack(totals).sum(0).tolist()
-        return tuple(sums) if len(sums) > 1 else sums[0]
+        self.optimizer.zero_grad()
+        sums = torch.stack(totals).sum(0)
+        if not self.is_alone:
+            distributed.average([sums])
+        return tuple(sums.tolist()) if len(sums) > 1 else sums.item()
+
+    def _on_device(self, batch: Interaction) -> Interaction:
+        """From pinned memory, a copy to a GPU need not wait for the steps before it."""
+        if self.device.type != "cuda":
+            return batch.to(self.device)
+        return Interaction({name: batch[name].pin_memory().to(self.device, non_blocking=True) for name in batch})
 
     def _train(self, epoch: int, show_progress: bool) -> dict[str, Any]:
         if self.config["lr_decay"]:
             factor, span = self.config["lr_decay"]
             for group in self.optimizer.param_groups:
                 group["lr"] = self.learning_rate * factor ** ((epoch - 1) / span)
+        if not self.is_alone:  # each process has draws of its own, which a resumed run repeats
+            self.train_data.sampler.seed = self.config["seed"]
+            self.train_data.sampler.set_epoch(epoch)
+            seeds = np.random.SeedSequence([self.config["seed"], epoch, torch.distributed.get_rank()])
+            init_seed(int(seeds.generate_state(1)[0]), self.config["reproducibility"])
         start = perf_counter()
         with _repeatable(self.config["reproducibility"] and self.device.type == "cpu"):
             sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
@@ -122,7 +144,8 @@ class Trainer(stock.Trainer):
 
     def _validate(self, valid_data: Any, epoch: int) -> dict[str, Any]:
         start = perf_counter()
-        results = self._measure(valid_data)
+        measure = partial(self._measure, valid_data)
+        results = measure() if self.is_alone else distributed.from_first(measure)
         score = float(np.mean([metrics[self.valid_metric] for metrics in results.values()]))
         self.tensorboard.add_scalar(f"valid/{self.valid_metric}", score, epoch)
         self.cur_step += 1
@@ -145,6 +168,8 @@ class Trainer(stock.Trainer):
         self.train_data, progress = train_data, self.progress
         if self.config["train_neg_sample_args"]["dynamic"]:
             train_data.get_model(self.model)
+        if not self.is_alone:
+            distributed.copy_from_first(self.model)
         validating = bool(valid_data) and self.eval_step > 0
         warmup = getattr(self.model, "warmup_epochs", 0)
         bar = tqdm(
@@ -164,7 +189,7 @@ class Trainer(stock.Trainer):
                 elif epoch > warmup and (epoch % self.eval_step == 0 or epoch == self.epochs):
                     record |= self._validate(valid_data, epoch)
                 progress.epochs.append(record)
-                if saved:
+                if saved and self.is_first:
                     self._save(epoch)
                 self._report(record, bar, verbose)
                 if callback_fn and "valid_score" in record:
@@ -256,6 +281,8 @@ class Trainer(stock.Trainer):
     def evaluate(
         self, eval_data: Any, load_best_model: bool = True, model_file: str | None = None, show_progress: bool = False
     ) -> dict[str, Any] | None:
+        if not self.is_first:
+            return None
         if load_best_model:
             checkpoint.restore(self.model, checkpoint.load(model_file or self.saved_model_file, self.device))
         if not eval_data:

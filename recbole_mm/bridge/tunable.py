@@ -11,7 +11,15 @@ from recbole_mm.data.shipped import PROPERTIES
 
 # They change where a run happens and what it prints, not what it learns.
 _INCIDENTAL = {"data_path", "checkpoint_dir", "state", "show_progress", "use_gpu", "gpu_id", "log_wandb"}
-_TRAINING = {*training_arguments, "lr_decay", "seed", "modalities", "shuffle_modalities"}
+_TRAINING = {
+    *training_arguments,
+    "lr_decay",
+    "max_steps_per_epoch",
+    "nproc",
+    "seed",
+    "modalities",
+    "shuffle_modalities",
+}
 
 
 @cache

@@ -68,6 +68,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, ModuleNotFoundError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except MemoryError as error:
+        print(f"error: out of memory. {error}", file=sys.stderr)
+        return 1
     except BrokenPipeError:
         return 141
     except OSError as error:

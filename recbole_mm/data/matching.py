@@ -8,6 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from recbole_mm.data.memory import require_memory
 from recbole_mm.errors import UserError, listing
 
 
@@ -40,6 +41,7 @@ def has_finite_length(vectors: np.ndarray) -> np.ndarray:
 def gather(items: pd.Index, path: Path, ids: Sequence[str], matrix: np.ndarray) -> np.ndarray:
     """Put the rows of `matrix` in the order of `items`, with zeros for an item that has none."""
     positions = positions_in(items, path, ids)
+    require_memory(4 * len(items) * matrix.shape[1], f"Reading {path}", "Use narrower vectors or fewer modalities.")
     vectors = np.zeros((len(items), matrix.shape[1]), np.float32)
     for start in range(0, len(matrix), 1024):
         rows = start + np.flatnonzero(positions[start : start + 1024])

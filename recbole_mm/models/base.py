@@ -1,6 +1,7 @@
 """What every model of ours shares: validated settings, an epoch hook, and scoring from cached embeddings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -43,6 +44,7 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
 
     settings_class: type[S]
     loss_terms: ClassVar[tuple[str, ...]] = ()  # names for the log, if `calculate_loss` returns a tuple
+    table_copies = 4  # training holds at least this many tables of (users + items) x embedding_size
     warmup_epochs = 0  # epochs that are not validated, and so cannot be the best or stop the run
 
     def __init__(self, config: Any, dataset: Any) -> None:
@@ -52,6 +54,7 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
         self.id_maps = dataset.id_maps()
         self.epoch = 0  # the number of epochs started
         self.other_parameter_name = ["epoch"]
+        self._common_seed = None if config["single_spec"] else config["seed"]
         self._cache: dict[str, Any] = {}  # for one evaluation
 
     def start_epoch(self) -> None:
@@ -63,8 +66,18 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
         if mode:
             self._cache.clear()
             self.epoch += 1
-            self.start_epoch()
+            with self._common_draws():
+                self.start_epoch()
         return self
+
+    @contextmanager
+    def _common_draws(self) -> Iterator[None]:
+        """Processes that train together draw the same numbers in this block, and so prune the same edges."""
+        together = self._common_seed is not None
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else [], enabled=together):
+            if together:
+                torch.manual_seed(hash((self._common_seed, self.epoch)))
+            yield
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
         self._cache.clear()

@@ -10,7 +10,6 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 
 from recbole_mm import ops
-from recbole_mm.errors import UserError
 from recbole_mm.models.base import Settings
 from recbole_mm.models.multimodal import MultimodalRecommender
 
@@ -36,11 +35,10 @@ class BM3(MultimodalRecommender[Bm3Settings]):
 
     settings_class = Bm3Settings
     input_type = InputType.POINTWISE
+    takes_negatives = False
     loss_terms = ("graph", "modality", "norm")
 
     def __init__(self, config: Any, dataset: Any) -> None:
-        if config["train_neg_sample_args"]["distribution"] != "none":
-            raise UserError("Setting train_neg_sample_args: BM3 trains without negatives.")
         super().__init__(config, dataset)
         width = self.settings.embedding_size
         self.graph = ops.bipartite(self.interactions).normalized()
@@ -59,19 +57,23 @@ class BM3(MultimodalRecommender[Bm3Settings]):
         users, items = self._embed()
         return self.predictor(users), self.predictor(items)
 
-    def _views(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The online and the target view, as unit vectors."""
-        return ops.normalize(self.predictor(x)), ops.normalize(ops.dropout(x.detach(), self.settings.dropout))
+    def _views(self, x: Tensor, nodes: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
+        """The online and the target view, as unit vectors. Rows of the same node share their dropout."""
+        kept = ops.take(ops.dropout(x.new_ones(n_nodes, x.shape[1]), self.settings.dropout), nodes)
+        return ops.normalize(self.predictor(x)), ops.normalize(x.detach() * kept)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
-        (all_users, all_items), batch_items = self._embed(), interaction[self.ITEM_ID]
-        user, user_target = self._views(ops.take(all_users, interaction[self.USER_ID]))
-        item, item_target = self._views(ops.take(all_items, batch_items))
+        all_users, all_items = self._embed()
+        batch_users, batch_items = interaction[self.USER_ID], interaction[self.ITEM_ID]
+        user, user_target = self._views(ops.take(all_users, batch_users), batch_users, self.n_users)
+        item, item_target = self._views(ops.take(all_items, batch_items), batch_items, self.n_items)
         graph_loss = 2 - ops.dot(user, item_target) - ops.dot(item, user_target)
 
         modality_loss = torch.zeros_like(graph_loss)
         for features, project in zip(self.features, self.projections, strict=True):
-            online, target = self._views(project(ops.take(features.table, batch_items)))
+            weight, bias = project.parameters()
+            content = ops.rows_linear(features.table, batch_items, weight) + bias
+            online, target = self._views(content, batch_items, self.n_items)
             modality_loss = modality_loss + features.present[batch_items] * (2 - ops.dot(online, item_target + target))
         norms = (all_users[1:].norm() + all_items[1:].norm()) / (self.n_items - 1)
         return graph_loss.mean(), self.settings.cl_weight * modality_loss.mean(), self.settings.reg_weight * norms

@@ -8,11 +8,8 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 
 from recbole_mm import ops
-from recbole_mm.errors import UserError, listing
 from recbole_mm.models.base import Settings
 from recbole_mm.models.multimodal import MultimodalRecommender
-
-PAPER_WEIGHTS = {"image": 0.1, "text": 0.9}
 
 
 class FreedomSettings(Settings):
@@ -52,24 +49,12 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
             ops.Linear(f.width, settings.embedding_size, bias=False) for f in self.features
         )
 
-        weights = self._modality_weights()
+        weights = self.modality_shares(settings.modality_weights)
         graphs = (
             self.content_graph(dataset, name, settings.knn_k, settings.knn_weights == "cosine") for name in weights
         )
         self.item_graph = ops.blend(weights.values(), graphs)  # [I, I]
         self.full_graph = self.pruned_graph = ops.bipartite(self.interactions).normalized()  # [U + I, U + I]
-
-    def _modality_weights(self) -> dict[str, float]:
-        weights = self.settings.modality_weights
-        if weights is None:
-            weights = (
-                PAPER_WEIGHTS if set(self.modalities) == set(PAPER_WEIGHTS) else dict.fromkeys(self.modalities, 1.0)
-            )
-        if set(weights) != set(self.modalities) or not any(weights.values()):
-            raise UserError(
-                f"Setting modality_weights={weights}: give one weight to each of {listing(self.modalities)}, not all 0."
-            )
-        return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight > 0}
 
     def start_epoch(self) -> None:
         edges = self.interactions

@@ -21,6 +21,7 @@ class MgcnSettings(Settings):
     cl_weight: NonNegativeFloat
     temperature: PositiveFloat
     train_features: bool
+    train_batch_size: PositiveInt  # the rows that are contrasted together, also where the batch has grown
 
 
 class MGCN(MultimodalRecommender[MgcnSettings]):
@@ -75,7 +76,8 @@ class MGCN(MultimodalRecommender[MgcnSettings]):
         settings, (behaviour, side) = self.settings, self._embed(interaction)
         users, positives, negatives = (behaviour + side).chunk(3)
         of_users, of_positives = (
-            ops.info_nce(side.chunk(3)[n], behaviour.chunk(3)[n], settings.temperature) for n in (0, 1)
+            ops.info_nce(side.chunk(3)[n], behaviour.chunk(3)[n], settings.temperature, settings.train_batch_size)
+            for n in (0, 1)
         )
         return (
             ops.bpr_loss(users, positives - negatives),

@@ -14,6 +14,8 @@ from recbole_mm.data.modality import Modality
 from recbole_mm.errors import UserError, listing
 from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
 
+_IMAGE_AND_TEXT = {"image": 0.1, "text": 0.9}  # FREEDOM's published weights
+
 
 class Features(nn.Module):
     """One modality's item vectors, [I, width]. They enter a checkpoint only if they are trained."""
@@ -49,14 +51,18 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     """
 
     input_type = InputType.PAIRWISE
+    takes_negatives = True  # False if the loss would read RecBole's sampled negatives as interactions
     needs_vectors = True  # False if neighbour lists alone can serve the model
+    needs_content = True  # False if it also trains without any modality
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
+        if not self.takes_negatives and config["train_neg_sample_args"]["distribution"] != "none":
+            raise UserError(f"Setting train_neg_sample_args: {type(self).__name__} takes no sampled negatives.")
         self.interactions = interaction_graph(dataset, self.device)
         modalities = dataset.modalities()
         self.modalities = [name for name, m in modalities.items() if m.vectors is not None or not self.needs_vectors]
-        if not self.modalities:
+        if not self.modalities and self.needs_content:
             name = type(self).__name__
             cause = f"{listing(modalities)} have neighbour lists only" if modalities else "it has no modality"
             raise UserError(
@@ -70,6 +76,17 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     def load_features(self, dataset: Any, trained: bool = False) -> FeatureList:
         modalities = (dataset.modalities()[name] for name in self.modalities)
         return FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
+
+    def modality_shares(self, weights: dict[str, float] | None) -> dict[str, float]:
+        """The positive weights of the setting `modality_weights`, scaled to a sum of 1."""
+        if weights is None:
+            is_usual = set(self.modalities) == set(_IMAGE_AND_TEXT)
+            weights = _IMAGE_AND_TEXT if is_usual else dict.fromkeys(self.modalities, 1.0)
+        if set(weights) != set(self.modalities) or not any(weights.values()):
+            raise UserError(
+                f"Setting modality_weights={weights}: give one weight to each of {listing(self.modalities)}, not all 0."
+            )
+        return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight > 0}
 
     def content_graph(self, dataset: Any, modality: str, k: int, weighted: bool = False) -> ops.Graph:
         """A modality's normalised kNN graph [I, I], whose edges weigh max(cosine, 0) if `weighted` and else 1."""

@@ -41,7 +41,7 @@ class VBPR(MultimodalRecommender[VbprSettings]):
         for features, weight in zip(
             self.features, self.projection.split([f.width for f in self.features], 1), strict=True
         ):
-            content = content + ops.linear(ops.take(features.table, items), weight)
+            content = content + ops.rows_linear(features.table, items, weight)
         return torch.cat([ops.take(self.item_embedding, items), content], 1)
 
     def forward(self) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """Fast tensor operations. This package knows torch only, and holds every choice that depends on the device."""
 
-from recbole_mm.ops.dense import Linear, as_weight, dropout, linear, normalize
+from recbole_mm.ops.dense import Linear, as_weight, dropout, linear, normalize, rows_linear
 from recbole_mm.ops.graph import Graph, take
 from recbole_mm.ops.losses import bpr_loss, dot, info_nce, l2_loss
 from recbole_mm.ops.memory import keep_freed_memory, release_freed_memory
@@ -27,6 +27,7 @@ __all__ = [
     "normalize",
     "release_freed_memory",
     "row_differences",
+    "rows_linear",
     "sample_edges",
     "take",
     "top_k",

@@ -8,9 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
+from recbole_mm.ops.memory import reusable_zeros
+
 # On x86, torch sends float32 products to MKL, which runs at less than half of oneDNN's speed on AMD processors.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 _MIN_ONEDNN_MULTIPLIES = 1 << 22
+_GATHERED_ENTRIES = 1 << 20
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -47,6 +50,32 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _HAS_ONEDNN and large and x.is_cpu and x.dtype == weight.dtype == torch.float32:
         return _OneDnnLinear.apply(x.contiguous(), weight if weight.T.is_contiguous() else weight.contiguous(), bias)
     return F.linear(x, weight, bias)
+
+
+class _RowsLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(table, rows, weight)
+        ctx.step, laid_out = max(1, _GATHERED_ENTRIES // table.shape[1]), as_weight(weight)
+        return torch.cat([linear(table.index_select(0, part), laid_out) for part in rows.split(ctx.step)])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        table, rows, weight = ctx.saved_tensors
+        for_table = reusable_zeros(table) if ctx.needs_input_grad[0] else None
+        for_weight, weight = torch.zeros_like(weight), weight.contiguous()
+        for part, part_grad in zip(rows.split(ctx.step), grad.split(ctx.step), strict=True):
+            for_weight += linear(part_grad.T, table.index_select(0, part).T)
+            if for_table is not None:
+                for_table.index_add_(0, part, linear(part_grad, weight.T))
+        return for_table, None, for_weight
+
+
+def rows_linear(table: Tensor, rows: Tensor | None, weight: Tensor) -> Tensor:
+    """Return `table[rows] @ weight.T`. A CPU gathers a few rows at a time, which stay in its cache."""
+    if rows is None or not table.is_cpu:
+        return linear(table if rows is None else table.index_select(0, rows), weight)
+    return _RowsLinear.apply(table, rows, weight)
 
 
 def as_weight(x: Tensor) -> Tensor:

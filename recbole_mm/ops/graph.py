@@ -39,7 +39,8 @@ class Pattern:
     def transposed(self) -> tuple[Pattern, Tensor]:
         """The transpose, and for each of its edges that edge's position here."""
         order = torch.argsort(self.cols.int(), stable=True)
-        counts = torch.bincount(self.cols, minlength=self.shape[1])
+        # On a GPU, `bincount` would make the host wait.
+        counts = self.cols.new_zeros(self.shape[1]).scatter_add_(0, self.cols, torch.ones_like(self.cols))
         return Pattern(_offsets(counts), take(self.rows, order), (self.shape[1], self.shape[0])), order
 
     def times(self, weights: Tensor, x: Tensor) -> Tensor:

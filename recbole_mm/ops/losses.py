@@ -22,7 +22,8 @@ def l2_loss(users: Tensor, *others: Tensor) -> Tensor:
     return torch.stack([x.square().sum() for x in (users, *others)]).sum() / (2 * len(users))
 
 
-def info_nce(left: Tensor, right: Tensor, temperature: float) -> Tensor:
-    """The cross-entropy of finding, by cosine, each row's partner among all rows of `right`."""
-    logits = linear(normalize(left) / temperature, normalize(right))
-    return F.cross_entropy(logits, torch.arange(len(left), device=left.device))
+def info_nce(left: Tensor, right: Tensor, temperature: float, group: int) -> Tensor:
+    """The cross-entropy of finding, by cosine, each row's partner among its `group` of consecutive rows of `right`."""
+    groups = zip((normalize(left) / temperature).split(group), normalize(right).split(group), strict=True)
+    sums = [F.cross_entropy(linear(a, b), torch.arange(len(a), device=a.device), reduction="sum") for a, b in groups]
+    return torch.stack(sums).sum() / len(left)

@@ -3,6 +3,8 @@
 import ctypes
 import platform
 
+import torch
+
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
@@ -15,6 +17,11 @@ def keep_freed_memory() -> None:
     if _GLIBC:
         _GLIBC.mallopt(_MMAP_THRESHOLD, 1 << 30)
         _GLIBC.mallopt(_TRIM_THRESHOLD, 1 << 30)
+
+
+def reusable_zeros(like: torch.Tensor) -> torch.Tensor:
+    """Zeros on a CPU. glibc cannot fit one of torch's aligned blocks into a freed one of its size, and so holds two."""
+    return torch.frombuffer(bytearray(like.nbytes), dtype=like.dtype).view_as(like)
 
 
 def release_freed_memory() -> None:

@@ -1,4 +1,4 @@
-"""Exact top-k selection and exact nearest neighbours, in bounded memory."""
+"""Exact top-k selection, and nearest neighbours, in bounded memory."""
 
 import math
 
@@ -6,7 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from recbole_mm.ops.approximate import approximate_neighbours
 from recbole_mm.ops.dense import linear
+
+MAX_EXACT_ROWS = 100_000  # above this, a CPU tries an approximate index
 
 _BLOCK_ROWS = 2048
 _MAX_DEPTH = 12
@@ -44,6 +47,10 @@ def _nearest_distinct(vectors: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Te
         nearest[span] = torch.cat([nearest[span], indices + col], 1).gather(1, positions)
 
     inverse_norms = 1 / vectors.norm(dim=1)[rows]
+    if len(rows) > MAX_EXACT_ROWS and k > 1 and vectors.is_cpu:
+        found = approximate_neighbours(vectors.index_select(0, rows).mul_(inverse_norms[:, None]), k)
+        if found:
+            return found
 
     def block(start: int) -> Tensor:
         span = slice(start, start + _BLOCK_ROWS)

@@ -61,7 +61,8 @@ def _by_domain(entry: Entry) -> Iterator[Entry]:
     if not settings["source_domain"] or is_cross_domain(settings["model"]):
         yield entry
         return
-    ways = DOMAINS if is_multimodal(settings["model"]) else (*DOMAINS, "joined")  # joined domains have no modalities
+    needs_content = getattr(registry.model_class(settings["model"]), "needs_content", False)
+    ways = DOMAINS if needs_content else (*DOMAINS, "joined")  # joined domains have no modalities
     for way in [settings["domain"]] if "domain" in entry.fixed or settings["domain"] != "joined" else ways:
         part = replace(entry, settings=settings | {"domain": way})
         yield replace(part, notes=(way,)) if way == "joined" else replace(part, domain=way)
@@ -93,11 +94,13 @@ def list_entries(
 def ablations(entry: Entry, datasets: Datasets) -> Iterator[Entry]:
     """A multimodal model with each of its modalities alone, and with all of them shuffled across items."""
     settings = entry.settings
-    if not is_multimodal(settings["model"]):
+    if not is_multimodal(settings["model"]) or (settings["source_domain"] and settings["domain"] == "joined"):
         return
     needs_vectors = registry.model_class(settings["model"]).needs_vectors
     modalities = datasets.get(settings).modalities()
     names = [name for name, modality in modalities.items() if modality.vectors is not None or not needs_vectors]
+    if not names:
+        return
     unweighted = {"modality_weights": None} if "modality_weights" in settings else {}
     changes: dict[str, Settings] = {f"{name} only": {"modalities": [name], **unweighted} for name in names}
     changes = (changes if len(names) > 1 else {}) | {"shuffled features": {"shuffle_modalities": True}}

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 import recbole_mm
+from recbole_mm import ops
 from recbole_mm.bridge.config import Config, restore_config, stored_settings
 from recbole_mm.bridge.experiment import Data, build_model, load_data
 from recbole_mm.bridge.outputs import item_content, model_vectors, ranking_arrays
@@ -24,6 +25,7 @@ from recbole_mm.data.run_folder import FORMAT, RunFolder, fresh_folder, is_unuse
 from recbole_mm.errors import UserError
 from recbole_mm.serving.store import write_content, write_vectors
 from recbole_mm.workflows.logs import logging_run
+from recbole_mm.workflows.processes import assisted
 from recbole_mm.workflows.stored_runs import check_data, score
 
 logger = logging.getLogger(__name__)
@@ -104,17 +106,19 @@ def train(
     with ExitStack() as stack:
         log = stack.enter_context(logging_run(config["state"]))
         started = perf_counter()
+        settings = stored_settings(config)
+        last = RunFolder(output_dir).last if output_dir else None
+        config = stack.enter_context(assisted(config, last if last and last.exists() else None))
         data = load_data(config, dataset)
         logger.info("%s: %s", config["dataset"], _in_words(data.dataset.counts()))
         loaded = perf_counter()
-        model = build_model(config, data)
+        model = build_model(config, data, to_train=True)
         fingerprint = data.fingerprint(model)
         seconds = {"load": loaded - started, "build": perf_counter() - loaded}
 
         folder = stack.enter_context(_claimed(config, output_dir, resume))
         if folder.manifest.exists():
             check_data(folder, fingerprint, config)
-        settings = stored_settings(config)
         folder.write_manifest(
             model=config["model"], dataset=config["dataset"], fingerprint=fingerprint, settings=settings
         )
@@ -140,8 +144,11 @@ def train(
             config["device"],
             folder.path,
         )
+        if data.train.config["train_batch_size"] > config["train_batch_size"]:
+            logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{data.train.step:,}")
         trainer.fit(data.train, data.valid, show_progress=config["show_progress"], callback_fn=on_validation)
 
+        trainer.optimizer.state.clear()  # it is in the last checkpoint, and takes twice the model's memory
         progress = trainer.progress
         result = {
             "format": FORMAT,
@@ -173,8 +180,10 @@ def train(
 
 
 def _write_for_serving(folder: RunFolder, model: Any, data: Data, modalities: Mapping[str, str]) -> None:
+    ops.release_freed_memory()
     if vectors := model_vectors(model, data):
         if modalities:
+            ops.release_freed_memory()
             write_content(folder, item_content(data.dataset, modalities))
         write_vectors(folder, vectors)
 

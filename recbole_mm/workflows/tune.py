@@ -40,6 +40,8 @@ def tune(
     space = read_space(Path(params_file), config, given) if params_file else model_space(config, given)
     if not space.ranges:
         raise UserError(f"{config['model']} has no setting left to tune. Name some in a params_file.")
+    if "train_batch_size" in space.ranges and not config.is_given("max_steps_per_epoch"):
+        config["max_steps_per_epoch"] = None  # as when a batch size is set by hand
     plan = Plan.create(space, search, num_samples, grace_epochs)
     settings, datasets = stored_settings(config), Datasets()
     with showing_progress(config["state"]), Cluster(ray_address, cpus_per_trial, gpus_per_trial) as cluster:

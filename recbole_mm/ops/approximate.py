@@ -1,0 +1,60 @@
+"""Approximate nearest neighbours through faiss, with their recall measured on a sample."""
+
+import logging
+import math
+
+import torch
+from torch import Tensor
+
+from recbole_mm.ops.dense import linear
+from recbole_mm.ops.graph import Pattern
+
+MIN_RECALL = 0.95
+
+_SAMPLE = 512
+_BLOCK_ROWS = 8192
+_CANDIDATES = 4  # for each neighbour, ranked again by exact cosines
+_LARGEST_SHARE = 1 / 4  # of the index's cells; searching more takes about as long as exact search
+
+logger = logging.getLogger(__name__)
+
+
+def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None:
+    """Cosines and row numbers [n, k] of each unit vector's nearest, itself first.
+
+    The search widens until it finds `MIN_RECALL` of a sample's exact neighbours. If it cannot, the result is None.
+    """
+    import faiss
+
+    (size, width), n_cells = unit.shape, 2 * math.isqrt(len(unit))
+    order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
+    pairs = -(-width // 2)
+    index = faiss.index_factory(width, f"Pad{2 * pairs},IVF{n_cells},PQ{pairs}x4fsr")
+    index.train(unit[order[: 40 * n_cells]].numpy())
+    for block in unit.split(_BLOCK_ROWS):
+        index.add(block.numpy())
+
+    def search(rows: Tensor) -> tuple[Tensor, Tensor]:
+        queries = unit[rows]
+        found = torch.from_numpy(index.search(queries.numpy(), _CANDIDATES * k)[1])
+        found = torch.cat([rows[:, None], found.masked_fill(found == rows[:, None], -1)], 1)  # -1 is an unfilled place
+        offsets = torch.arange(len(rows) + 1) * found.shape[1]
+        cosines = Pattern(offsets, found.clamp_min(0).flatten(), (len(rows), size)).dots(queries, unit).view_as(found)
+        cosines = cosines.masked_fill(found < 0, -math.inf)
+        cosines[:, 0] = math.inf
+        best, places = cosines.topk(k)
+        return best.clamp_(max=1), found.gather(1, places)
+
+    sample, cells = order[-_SAMPLE:], faiss.extract_index_ivf(index)
+    limits = torch.cat([linear(unit[rows], unit).topk(k).values[:, -1:] for rows in sample.split(64)]) - 1e-5
+    cells.nprobe = 4
+    while cells.nprobe <= _LARGEST_SHARE * n_cells:
+        recall = (search(sample)[0] >= limits)[:, 1:].float().mean().item()  # an item itself does not count
+        if recall >= MIN_RECALL:
+            cosines, rows = map(torch.cat, zip(*map(search, torch.arange(size).split(_BLOCK_ROWS)), strict=True))
+            if cosines.isfinite().all():
+                logger.info("Neighbours of %s items are approximate: recall %.3f on a sample.", f"{size:,}", recall)
+                return cosines, rows
+        cells.nprobe *= 2
+    logger.info("No index reaches a recall of %s on these %s vectors. Searching exactly.", MIN_RECALL, f"{size:,}")
+    return None
