@@ -1,9 +1,17 @@
 import dense
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from recbole.data.interaction import Interaction
+from recbole.quick_start import load_data_and_model
+from scipy.sparse import load_npz
 
 import recbole_mm
+from recbole_mm import ops
+from recbole_mm.bridge.domain_loaders import scored_domains
 from recbole_mm.errors import UserError
+from recbole_mm.models import item_links
 
 
 def embed(model, data, weights, adjacency):
@@ -16,7 +24,7 @@ def embed(model, data, weights, adjacency):
 
 def test_it_agrees_with_its_equations(build, monkeypatch):
     settings = {"embedding_size": 16, "content_weight": 0.5, "dropout": 0.0, "n_layers": 3, "averaging": 0.75}
-    _, data, model = build("MMBlend", train_batch_size=200, n_negatives=7, **settings)
+    _, data, model = build("MMBlend", train_batch_size=200, n_negatives=7, link_weight=0, **settings)
     start = model.average.clone()
     dense.randomize(model)
     batch, adjacency = next(iter(data.train)), dense.interactions(data.train.dataset)
@@ -44,11 +52,56 @@ def test_negatives_cover_the_items_evenly_and_never_the_padding(build):
     assert counts[1:].max() - counts[1:].min() <= 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_links_agree_with_their_equation(monkeypatch, seed):
+    monkeypatch.setattr(item_links, "_PAIRS_PER_BLOCK", 100)
+    monkeypatch.setattr(item_links, "_LONGEST_HISTORY", 12)
+    torch.manual_seed(seed)
+    has = (torch.rand(40, 30) < 0.6 * torch.rand(40, 1)).float()
+    has[0] = has[:, 0] = 0
+    lengths, graph = has.sum(1, keepdim=True).clamp_min(1), ops.Graph.from_edges(*has.nonzero().T, has.shape)
+    together = (has.T @ (has * (lengths <= 12) / lengths.sqrt()) * has.sum(0).clamp_min(1) ** -0.25).fill_diagonal_(0)
+    torch.testing.assert_close(item_links.ItemLinks.fit(graph, 5, 2).weights, 2 * F.normalize(together.topk(5).values))
+
+    links, users = item_links.ItemLinks.fit(graph, 30, 2), torch.arange(40)
+    expected = has / lengths**1.5 @ (2 * F.normalize(together))
+    torch.testing.assert_close(links.add_to(torch.zeros(1200), users), expected.flatten())
+    torch.testing.assert_close(links.pair_scores(users, users % 30), expected[users, users % 30])
+
+
+@pytest.mark.parametrize(("dataset", "domain"), [("mmrec", ""), ("a_b", "source"), ("a_b", "target")])
+def test_lists_and_the_export_have_the_models_scores(data_path, dataset, domain):
+    recbole_mm.run("MMBlend", dataset, config_dict={"data_path": str(data_path), "epochs": 2}, output_dir="run")
+    _, model, _, _, _, test = load_data_and_model("run/best.pt")
+    scorer, loader = scored_domains(model, test)[domain]
+    users = Interaction({"user_id": torch.arange(1, loader.dataset.user_num, device=model.device)})
+    expected = scorer.full_sort_predict(users).view(len(users), -1)[:, 1:].cpu().numpy()
+
+    assert recbole_mm.export("run", "out", domain=domain)["score"] == "dense + sparse dot product"
+    dense_part = np.load("out/users.npy") @ np.load("out/items.npy").T
+    sparse_part = (load_npz("out/users_sparse.npz") @ load_npz("out/items_sparse.npz").T).toarray()
+    assert sparse_part.any()
+    np.testing.assert_allclose(dense_part + sparse_part, expected, atol=1e-4)
+
+    recommender = recbole_mm.Recommender("run", domain)
+    listed = recommender.recommend(k=1000, exclude="none", block=recommender.item_ids[:5]).to_pandas()
+    np.testing.assert_allclose(listed["score"], -np.sort(-expected[:, 5:]).ravel(), atol=1e-4)
+
+
+def test_a_new_users_history_reaches_its_links_and_may_hold_new_items(data_path):
+    recbole_mm.run("MMBlend", "mmrec", config_dict={"data_path": str(data_path), "epochs": 2}, output_dir="run")
+    recommender = recbole_mm.Recommender("run").with_items(neighbours={"fresh": ["1", "5"]})
+    links, rows = recommender.vectors.links, [3, 7, 100]
+    expected = recommender.vectors.items @ recommender.history_vectors[rows].mean(0)
+    np.add.at(expected, links.items[rows[:2]], links.weights[rows[:2]] / 2**1.5)
+    listed = recommender.recommend_new([recommender.item_ids[row] for row in rows], k=101, exclude="none").to_pandas()
+    np.testing.assert_allclose(listed["score"], -np.sort(-expected), atol=1e-4)
+
+
 def test_it_trains_on_joined_domains_which_have_no_content(data_path):
     settings = {"data_path": str(data_path), "epochs": 8, "eval_args": {"mode": "full"}, "topk": [20]}
     result = recbole_mm.run("MMBlend", "a_b", config_dict=settings, output_dir="run")
     assert all(result["test_result"][domain]["hit@20"] > 0.6 for domain in ("source", "target"))
-    assert len(recbole_mm.Recommender("run", "source").recommend(k=3).to_pandas()) > 0
 
 
 def test_sampled_negatives_are_refused(build):

@@ -6,16 +6,19 @@ content_weight: 1.0
 dropout: 0.4                 # the share of user-item edges that a step leaves out
 hide_batch: true             # a step also leaves out the interactions that it predicts
 n_negatives: 64
+n_links: 30                  # for each item, the items that users most often have with it
+link_weight: 15.0            # 0 leaves a plain dot product
 averaging: 0.98              # the share of the moving average that a step keeps
 learner: adamw
 learning_rate: 1.0e-2
-weight_decay: 1.0
+weight_decay: 0.6
 train_batch_size: 256
 max_steps_per_epoch: 14
 train_neg_sample_args: ~     # it draws its own
-stopping_step: 8
+stopping_step: 10
 
 search_space:
-  weight_decay: choice [0.3, 1.0, 1.5]
+  weight_decay: choice [0.3, 0.6, 1.0]
   content_weight: choice [0.3, 1.0]
-  n_layers: choice [2, 3, 4]
+  n_layers: choice [2, 3]
+  link_weight: choice [0.0, 15.0]

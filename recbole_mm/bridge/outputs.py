@@ -14,6 +14,8 @@ from recbole_mm.data.cache import Arrays
 from recbole_mm.data.encoders import TFIDF
 from recbole_mm.data.layouts import read_interactions
 from recbole_mm.errors import UserError
+from recbole_mm.models import item_links
+from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import Content, Reduced
 from recbole_mm.serving.new_users import fit_history_map
 from recbole_mm.serving.search import Ragged
@@ -59,6 +61,22 @@ def _known(dataset: Any) -> tuple[Ragged, np.ndarray]:
     return Ragged(offsets, items[firsts].astype(np.int32)), splits[firsts]
 
 
+def _links(model: Any, dataset: Any, domain: str) -> Links | None:
+    """A model's `ItemLinks`, for one domain's users and items and numbered without padding."""
+    links = getattr(model, "links", None)
+    if not isinstance(links, item_links.ItemLinks):
+        return None
+    users, own = np.arange(model.n_users), np.arange(model.n_items)
+    if domain:
+        users, own = dataset.people()[domain], dataset.joined_items()[domain]
+    order = np.concatenate([own[1:], np.setdiff1d(np.arange(model.n_items), own), [0]])
+    numbers, histories = order.argsort().astype(np.int32), links.histories.take_rows(links.items.new_tensor(users[1:]))
+    items, weights = numbers[links.items.cpu().numpy()[order[:-1]]], links.weights.cpu().numpy()[order[:-1]]
+    is_own = items < len(own) - 1
+    rows = Ragged(histories.pattern.offsets.cpu().numpy(), numbers[histories.cols.cpu().numpy()])
+    return Links(rows, items * is_own, weights * is_own, item_links.POWER)
+
+
 def model_vectors(model: Any, data: Data) -> dict[str, Vectors]:
     """All that serving needs of a model, by domain. It is empty unless the model scores by dot products."""
     result = {}
@@ -67,9 +85,8 @@ def model_vectors(model: Any, data: Data) -> dict[str, Vectors]:
         if not (np.isfinite(users).all() and np.isfinite(items).all()):
             raise UserError("Training ended with vectors that are not finite. Lower learning_rate.")
         known, splits = _known(domains_of(data.dataset)[domain])
-        result[domain] = Vectors(
-            users, items, known, splits, fit_history_map(users, items, known.where(splits == TRAIN))
-        )
+        history_map = fit_history_map(users, items, known.where(splits == TRAIN))
+        result[domain] = Vectors(users, items, known, splits, history_map, _links(model, data.dataset, domain))
     return result
 
 

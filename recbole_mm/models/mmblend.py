@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
+from recbole_mm.models.item_links import ItemLinks
 from recbole_mm.models.multimodal import MultimodalRecommender
 
 _GROUP = 128  # rows of a batch that share their negatives
@@ -26,6 +27,8 @@ class MmblendSettings(Settings):
     dropout: Annotated[float, Field(ge=0, lt=1)]
     hide_batch: bool
     n_negatives: PositiveInt
+    n_links: PositiveInt
+    link_weight: NonNegativeFloat
     averaging: Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -38,7 +41,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     h = mean(X, AX, ..., A^L X) + c, with X = E + c
     L = -log softmax(h_u . h_i among n_negatives random items)
 
-    Evaluation takes a moving average of E over the steps.
+    The score is h_u . h_i, from a moving average of E over the steps, plus that of `ItemLinks`, which is not trained.
     """
 
     settings_class = MmblendSettings
@@ -56,7 +59,9 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         self.graph = ops.bipartite(self.interactions)
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
 
-        self.item_graph = None
+        self.links = self.item_graph = None
+        if settings.link_weight:
+            self.links = ItemLinks.fit(self.interactions, settings.n_links, settings.link_weight)
         if self.modalities and settings.content_weight:
             weights = self.modality_shares(settings.modality_weights)
             graphs = (ops.neighbour_graph(dataset.item_neighbours(name, settings.knn_k)[1]) for name in weights)
@@ -74,6 +79,14 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     def forward(self) -> tuple[Tensor, Tensor]:
         return self.split_nodes(self._embed(self._averaged(), self.graph))
+
+    def predict(self, interaction: Interaction) -> Tensor:
+        scores, users, items = super().predict(interaction), interaction[self.USER_ID], interaction[self.ITEM_ID]
+        return scores + self.links.pair_scores(users, items) if self.links else scores
+
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        scores = super().full_sort_predict(interaction)
+        return self.links.add_to(scores, interaction[self.USER_ID]) if self.links else scores
 
     def visible_graph(self, users: Tensor, items: Tensor) -> ops.Graph:
         """The user-item graph of one step, in which an edge that is left out weighs 0."""

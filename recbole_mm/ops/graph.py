@@ -152,13 +152,16 @@ class Graph:
         """Return `(self @ x)[rows]`. A CPU computes only those rows; a GPU would wait on the host to count them."""
         if rows is None or not x.is_cpu or len(rows) >= self.shape[0]:
             return take(self @ x, rows)
+        return self.take_rows(rows) @ x
+
+    def take_rows(self, rows: Tensor) -> Graph:
         starts = take(self.pattern.offsets, rows)
         counts = take(self.pattern.offsets, rows + 1) - starts
         offsets = _offsets(counts)
         edges = torch.repeat_interleave(starts - offsets[:-1], counts)
-        edges += torch.arange(len(edges))
+        edges += torch.arange(len(edges), device=edges.device)
         pattern = Pattern(offsets, take(self.cols, edges), (len(rows), self.shape[1]))
-        return Graph(pattern, take(self.weights, edges)) @ x
+        return Graph(pattern, take(self.weights, edges))
 
     def edge_dots(self, left: Tensor, right: Tensor) -> Graph:
         """Weight each edge (r, c) by `left[r] . right[c]`."""

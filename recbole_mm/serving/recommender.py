@@ -13,6 +13,7 @@ import numpy as np
 from recbole_mm.data.run_folder import RunFolder
 from recbole_mm.errors import UserError, listing
 from recbole_mm.serving import new_items, new_users, store
+from recbole_mm.serving.links import Links
 from recbole_mm.serving.lists import Lists
 from recbole_mm.serving.search import Ragged, search
 
@@ -49,6 +50,7 @@ class Recommender:
         self._numbers = {
             kind: {token: number for number, token in enumerate(ids[f"{kind}s"])} for kind in ("user", "item")
         }
+        self._n_old_items = len(self.item_ids)  # `with_items` adds others after them
         self._excluded: dict[str, Ragged] = {}
 
     def recommend(
@@ -72,7 +74,14 @@ class Recommender:
                 listing(map(repr, untrained), 3),
             )
         found = self._search(
-            self.vectors.users[rows], self.vectors.items, k, self.excluded(exclude), rows, allow, block
+            self.vectors.users[rows],
+            self.vectors.items,
+            k,
+            self.excluded(exclude),
+            rows,
+            allow,
+            block,
+            self.vectors.links,
         )
         return Lists("user_id", names, self.item_ids, *found)
 
@@ -97,7 +106,10 @@ class Recommender:
                 raise UserError(f"The history of {name!r} is empty. It needs at least one item.")
             queries[row] = self.history_vectors[items].mean(axis=0)
         hidden = Ragged.of(lists) if _last_split(exclude) >= store.TRAIN else None
-        found = self._search(queries, self.vectors.items, k, hidden, None, allow, block)
+        links = self.vectors.links and replace(
+            self.vectors.links, histories=Ragged.of([items[items < self._n_old_items] for items in lists])
+        )
+        found = self._search(queries, self.vectors.items, k, hidden, None, allow, block, links)
         return Lists("user_id", list(map(str, named)), self.item_ids, *found)
 
     def similar(self, items: Ids, k: int = 10, *, allow: Ids | None = None, block: Ids | None = None) -> Lists:
@@ -194,6 +206,7 @@ class Recommender:
         rows: np.ndarray | None,
         allow: Ids | None,
         block: Ids | None,
+        links: Links | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(k, int | np.integer) or k < 1:
             raise UserError(f"k={k!r}: a list needs a length of at least 1.")
@@ -206,7 +219,7 @@ class Recommender:
             allowed = np.full(len(items), allow is None)
             allowed[self._find("item", () if allow is None else allow)] = True
             allowed[self._find("item", () if block is None else block)] = False
-        return search(queries, items, k, hidden, rows, allowed)
+        return search(queries, items, k, hidden, rows, allowed, links.scores if links else None)
 
 
 def _last_split(exclude: str) -> int:

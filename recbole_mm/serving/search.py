@@ -1,13 +1,15 @@
 """Exact top-k by dot product, in bounded memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
 
 _SCORES_PER_BLOCK = 1 << 20
 _MIN_BLOCK = 64  # with fewer queries, a matrix product is bound by reading the items
@@ -23,6 +25,14 @@ class Ragged:
     @classmethod
     def of(cls, lists: list[np.ndarray]) -> Self:
         return cls(np.cumsum([0, *map(len, lists)]), np.concatenate([np.empty(0, np.int64), *lists]))
+
+    def fits(self, n_lists: int, n_items: int) -> bool:
+        return bool(
+            self.offsets.shape == (n_lists + 1,)
+            and (np.diff(self.offsets, prepend=0) >= 0).all()
+            and self.items.shape == (self.offsets[-1],)
+            and ((self.items >= 0) & (self.items < n_items)).all()
+        )
 
     def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each entry of the lists `rows`, its list's position in `rows`, and its item."""
@@ -68,10 +78,12 @@ def search(
     hidden: Ragged | None = None,
     rows: np.ndarray | None = None,
     allowed: np.ndarray | None = None,
+    extra: Callable[[np.ndarray], Entries] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the numbers and scores [queries, k] of the best items, best first. Unfilled places score -inf.
 
     Query q leaves out the list `rows[q]` of `hidden`, or else its list q. `allowed` [items] marks those that may occur.
+    `extra` gives, for some of `rows`, entries to add to their scores.
     """
     rows = np.arange(len(queries)) if rows is None else rows
     numbers = places = None
@@ -91,6 +103,9 @@ def search(
         scores = np.empty((len(queries[block]), width), np.float32)
         np.matmul(queries[block], items.T, out=scores[:, : len(items)])
         scores[:, len(items) :] = -np.inf
+        if extra is not None:
+            owners, columns, added = extra(rows[block])
+            np.add.at(scores.ravel(), owners * width + (columns if places is None else places[columns] % width), added)
         if hidden is not None:
             owners, columns = hidden.entries(rows[block])
             scores[owners, columns if places is None else places[columns]] = -np.inf

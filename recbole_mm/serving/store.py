@@ -10,10 +10,13 @@ import numpy as np
 from recbole_mm.data.files import read_json
 from recbole_mm.data.run_folder import RunFolder, reading_arrays, write_arrays
 from recbole_mm.errors import UserError, listing
+from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import Content, Reduced
 from recbole_mm.serving.search import Ragged
 
 TRAIN, VALID, TEST, FILTERED = range(4)
+
+_LINK_ARRAYS = ("link_offsets", "link_rows", "link_items", "link_weights", "link_power")
 
 
 @dataclass(frozen=True)
@@ -25,23 +28,35 @@ class Vectors:
     known: Ragged  # each user's items
     splits: np.ndarray  # for each entry of `known`: TRAIN, VALID, TEST, or FILTERED if a filter left it out
     history_map: np.ndarray  # [2d + 1, d], see `new_users`
+    links: Links | None = None
 
     def fits(self, ids: Mapping[str, list[str]]) -> bool:
-        width, (offsets, items) = self.users.shape[-1], (self.known.offsets, self.known.items)
+        width = self.users.shape[-1]
         return bool(
             self.users.shape == (len(ids["users"]), width)
             and self.items.shape == (len(ids["items"]), width)
             and self.history_map.shape == (2 * width + 1, width)
             and all(array.dtype == np.float32 and np.isfinite(array).all() for array in (self.users, self.items))
-            and offsets.shape == (len(self.users) + 1,)
-            and (np.diff(offsets, prepend=0) >= 0).all()
-            and items.shape == self.splits.shape == (offsets[-1],)
-            and ((items >= 0) & (items < len(self.items))).all()
+            and self.known.fits(len(self.users), len(self.items))
+            and self.splits.shape == self.known.items.shape
+            and (self.links is None or self.links.fits(len(self.users), len(self.items)))
         )
 
 
 def _prefix(domain: str) -> str:
     return f"{domain}/" if domain else ""
+
+
+def _link_arrays(links: Links) -> dict[str, np.ndarray]:
+    arrays = links.histories.offsets, links.histories.items, links.items, links.weights, np.array(links.power)
+    return dict(zip(_LINK_ARRAYS, arrays, strict=True))
+
+
+def _read_links(arrays: Mapping[str, np.ndarray], at: str) -> Links | None:
+    if at + _LINK_ARRAYS[0] not in arrays:
+        return None
+    offsets, rows, items, weights, power = (arrays[at + name] for name in _LINK_ARRAYS)
+    return Links(Ragged(offsets, rows), items, weights, float(power))
 
 
 def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
@@ -54,6 +69,7 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
             "known_splits": vectors.splits,
             "history_map": vectors.history_map,
         }
+        | (_link_arrays(vectors.links) if vectors.links else {})
         for domain, vectors in domains.items()
     }
     write_arrays(folder.vectors, parts)
@@ -90,9 +106,10 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
             side: [str(token) for token in (maps[domain] if domain else maps)[side][1:]] for side in ("users", "items")
         }
         known = Ragged(arrays[f"{at}known_offsets"], arrays[f"{at}known_items"])
-        vectors = Vectors(
-            arrays[f"{at}users"], arrays[f"{at}items"], known, arrays[f"{at}known_splits"], arrays[f"{at}history_map"]
+        users, items, splits, history_map = (
+            arrays[at + name] for name in ("users", "items", "known_splits", "history_map")
         )
+        vectors = Vectors(users, items, known, splits, history_map, _read_links(arrays, at))
         if not vectors.fits(ids):
             raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
     return vectors, ids

@@ -28,6 +28,12 @@ def _write(folder: Path, recommender: Recommender) -> dict[str, int]:
     for name, array in arrays.items():
         with replacing(folder / f"{name}.npy") as partial:
             np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
+    if vectors.links:
+        from scipy.sparse import save_npz
+
+        for name, matrix in vectors.links.as_vectors(len(vectors.items)).items():
+            with replacing(folder / f"{name}_sparse.npz") as partial:
+                save_npz(partial, matrix, compressed=False)
     for name, ids in (("users", recommender.user_ids), ("items", recommender.item_ids)):
         write_text(folder / f"{name}.ids", "".join(f"{token}\n" for token in ids))
     return {"users": len(vectors.users), "items": len(vectors.items), "width": vectors.items.shape[1]}
@@ -51,6 +57,7 @@ def export(
         sizes = {place: _write(output / place, recommender) for place, recommender in recommenders.items()}
         manifest = folder.read_manifest()
         about = {key: manifest.get(key) for key in ("model", "dataset", "fingerprint")}
-        content = {"format": FORMAT, **about, "domain": domain, "score": "dot product", **sizes.get("", sizes)}
+        score = "dense + sparse dot product" if any(r.vectors.links for r in recommenders.values()) else "dot product"
+        content = {"format": FORMAT, **about, "domain": domain, "score": score, **sizes.get("", sizes)}
         write_json(output / "export.json", content)
     return content

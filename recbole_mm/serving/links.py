@@ -1,0 +1,49 @@
+"""The sparse part of a score, which MMBlend adds to its dot product."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recbole_mm.serving.search import Entries, Ragged
+
+
+@dataclass(frozen=True)
+class Links:
+    """Each of the n items of a history adds n^-power times its weights to the scores of its linked items.
+
+    The rows are the domain's items and then, for a model of joined domains, the other domain's.
+    """
+
+    histories: Ragged  # each user's rows
+    items: np.ndarray  # [rows, k]
+    weights: np.ndarray  # [rows, k]
+    power: float
+
+    def fits(self, n_users: int, n_items: int) -> bool:
+        return bool(
+            self.histories.fits(n_users, len(self.items))
+            and self.items.ndim == 2
+            and self.items.shape == self.weights.shape
+            and len(self.items) >= n_items
+            and np.isfinite(self.weights).all()
+            and ((self.items >= 0) & (self.items < n_items)).all()
+        )
+
+    def _shares(self, owners: np.ndarray) -> np.ndarray:
+        return np.bincount(owners)[owners].astype(np.float32) ** np.float32(-self.power)
+
+    def scores(self, users: np.ndarray) -> Entries:
+        owners, rows = self.histories.entries(users)
+        values = self._shares(owners)[:, None] * self.weights[rows]
+        return owners.repeat(self.items.shape[1]), self.items[rows].ravel(), values.ravel()
+
+    def as_vectors(self, n_items: int) -> dict[str, Any]:
+        """Sparse vectors for the users and for the items, whose dot products are the scores."""
+        from scipy.sparse import csr_array
+
+        n_users, (n_rows, k) = len(self.histories.offsets) - 1, self.items.shape
+        owners, rows = self.histories.entries(np.arange(n_users))
+        items = csr_array((self.weights.ravel(), (self.items.ravel(), np.arange(n_rows).repeat(k))), (n_items, n_rows))
+        items.eliminate_zeros()
+        return {"users": csr_array((self._shares(owners), (owners, rows)), (n_users, n_rows)), "items": items}
