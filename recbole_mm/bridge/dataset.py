@@ -12,10 +12,10 @@ from recbole.data.interaction import Interaction, cat_interactions
 from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
-from recbole_mm import ops
 from recbole_mm.bridge.config import require_folder
+from recbole_mm.bridge.neighbours import item_neighbours
 from recbole_mm.data.atomic import Dialect, read_cells, read_columns
-from recbole_mm.data.cache import Arrays, cached, digest
+from recbole_mm.data.cache import digest
 from recbole_mm.data.layouts import PHASES, SPLIT, read_interactions
 from recbole_mm.data.modality import Modality
 from recbole_mm.data.modality_files import ModalityFiles
@@ -228,28 +228,4 @@ class Dataset(recbole.data.dataset.Dataset):
 
         Given neighbours have a cosine of 1 unless `need_cosines` is set.
         """
-        modality, device = self.modalities()[name], self.config["device"]
-        if modality.neighbours is None:
-
-            def search() -> Arrays:
-                vectors, groups = (torch.from_numpy(a).to(device) for a in (modality.vectors, modality.equal_rows))
-                cosines, neighbours = ops.nearest_neighbours(vectors, k, groups)
-                return {"cosines": cosines.cpu().numpy(), "neighbours": neighbours.cpu().numpy()}
-
-            k = min(k, self.item_num - 1)
-            found = cached("knn", (modality.fingerprint, k), search)
-            return torch.from_numpy(found["cosines"]).to(device), torch.from_numpy(found["neighbours"]).to(device)
-        if k > modality.neighbours.shape[1]:
-            logger.warning(
-                "%s lists only %d neighbours an item, and knn_k is %d.",
-                modality.origin,
-                modality.neighbours.shape[1],
-                k,
-            )
-        neighbours = torch.from_numpy(modality.neighbours[:, :k]).to(device)
-        if not need_cosines:
-            return (neighbours > 0).float(), neighbours
-        if modality.vectors is None:
-            raise UserError(f"Cosine weights need vectors, and the modality {name!r} has neighbour lists only.")
-        unit = torch.nn.functional.normalize(torch.from_numpy(modality.vectors).to(device))
-        return torch.stack([ops.dot(unit, unit[column]) for column in neighbours.T], 1), neighbours
+        return item_neighbours(self.modalities()[name], k, need_cosines, self.config["device"])

@@ -5,12 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
+from recbole.data.dataloader import AbstractDataLoader
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from recbole_mm.bridge.config import changed
-from recbole_mm.bridge.loaders import FullSortLoader, batch_size
 from recbole_mm.bridge.two_domains import TwoDomains, is_cross_domain
 from recbole_mm.errors import UserError
 
@@ -87,14 +85,8 @@ class JoinedLoaders:
         )
 
 
-def create_loader(stock_class: Any, phase: str, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> Any:
-    """The loader of one split. `stock_class` is what RecBole would take for one domain."""
-    if stock_class is FullSortEvalDataLoader:
-        stock_class = FullSortLoader
-    if phase == "train":
-        config = changed(config, {"train_batch_size": batch_size(config, len(dataset))})
-    if not isinstance(dataset, TwoDomains):
-        return stock_class(config, dataset, sampler, shuffle=shuffle)
+def domains_loader(stock_class: Any, phase: str, config: Any, dataset: TwoDomains, sampler: Any, shuffle: bool) -> Any:
+    """The loader of one split. `stock_class` is the one for a single domain."""
     if phase == "train":
         if is_cross_domain(config):
             return PairedLoader(config, dataset, sampler, shuffle)

@@ -1,5 +1,6 @@
 """RecBole's samplers and loaders for our runs: the same batches by a faster route, and what each protocol hides."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,11 @@ from recbole.data.interaction import Interaction
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from recbole_mm.bridge.config import changed
+from recbole_mm.bridge.domain_loaders import domains_loader
 from recbole_mm.bridge.two_domains import TwoDomains, is_cross_domain
 from recbole_mm.data.layouts import PHASES
 from recbole_mm.errors import UserError
-
-
-def batch_size(config: Any, n_rows: int) -> int:
-    """A step costs as much as the whole graph, so a batch that grows with the data keeps an epoch linear in it."""
-    return max(config["train_batch_size"], -(-n_rows // (config["max_steps_per_epoch"] or n_rows)))
 
 
 class ItemLists:
@@ -86,6 +84,19 @@ class FullSortLoader(FullSortEvalDataLoader):
         self.user_df = Interaction({self.uid_field: self.uid_list})
         self.sample_size, self.is_sequential = len(self.uid_list), False
         AbstractDataLoader.__init__(self, config, dataset, sampler)
+
+
+def create_loader(stock_class: Any, phase: str, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> Any:
+    """The loader of one split. `stock_class` is what RecBole would take."""
+    if stock_class is FullSortEvalDataLoader:
+        stock_class = FullSortLoader
+    if phase == "train" and config["max_steps_per_epoch"]:
+        # A step costs as much as the whole graph, so only a batch that grows with the data keeps an epoch linear.
+        least = math.ceil(len(dataset) / config["max_steps_per_epoch"])
+        config = changed(config, {"train_batch_size": max(config["train_batch_size"], least)})
+    if isinstance(dataset, TwoDomains):
+        return domains_loader(stock_class, phase, config, dataset, sampler, shuffle)
+    return stock_class(config, dataset, sampler, shuffle=shuffle)
 
 
 def create_samplers(config: Any, dataset: Any, built_datasets: list[Any]) -> list[Any]:

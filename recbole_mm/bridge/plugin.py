@@ -21,7 +21,6 @@ from recbole.model.abstract_recommender import AbstractRecommender
 
 from recbole_mm.bridge import builtin_models, checkpoint, compat, hyper_tuning, loaders, registry
 from recbole_mm.bridge.config import PluginConfig
-from recbole_mm.bridge.domain_loaders import create_loader
 from recbole_mm.bridge.two_domains import open_dataset
 
 
@@ -50,7 +49,7 @@ def _mend_data_preparation() -> None:
 
     def get_dataloader(config: Any, phase: str) -> Any:
         stock_class = stock_loader(config, phase)
-        return partial(create_loader, stock_class, phase) if isinstance(config, PluginConfig) else stock_class
+        return partial(loaders.create_loader, stock_class, phase) if isinstance(config, PluginConfig) else stock_class
 
     recbole.data.utils.create_samplers, recbole.data.utils.get_dataloader = create_samplers, get_dataloader
 

@@ -18,6 +18,8 @@ from recbole_mm.bridge.queries import Queries
 from recbole_mm.errors import UserError
 
 _SCORES_PER_BATCH = {"cpu": 1 << 22, "cuda": 1 << 27}
+_QUERIES_PER_BATCH = 192  # with fewer, a matrix product is bound by reading the items
+_MOST_SCORES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Ranker:
         if k >= n_items:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
         collector = Collector(self.config)
-        step = max(1, max(_SCORES_PER_BATCH[self.device.type], self.config["eval_batch_size"]) // n_items)
+        step = max(_SCORES_PER_BATCH[self.device.type], self.config["eval_batch_size"]) // n_items
+        step = max(1, step, min(_QUERIES_PER_BATCH, _MOST_SCORES // n_items))
         values = torch.empty((n_queries, k), device=self.device)
         items = torch.empty_like(values, dtype=torch.long)
         for start in range(0, n_queries, step):

@@ -74,6 +74,7 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
     """
 
     settings_class = DisenCdrSettings
+    table_copies = 20
     loss_terms = (
         "source_bce",
         "source_kl",

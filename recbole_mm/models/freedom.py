@@ -38,6 +38,7 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
 
     settings_class = FreedomSettings
     needs_vectors = False
+    table_copies = 6
     loss_terms = ("bpr", "modality")
 
     def __init__(self, config: Any, dataset: Any) -> None:

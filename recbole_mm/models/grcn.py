@@ -66,6 +66,7 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
     """
 
     settings_class = GrcnSettings
+    table_copies = 16
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Any, dataset: Any) -> None:

@@ -35,6 +35,7 @@ class LATTICE(MultimodalRecommender[LatticeSettings]):
     """
 
     settings_class = LatticeSettings
+    table_copies = 6
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Any, dataset: Any) -> None:

@@ -36,6 +36,7 @@ class MGCN(MultimodalRecommender[MgcnSettings]):
     """
 
     settings_class = MgcnSettings
+    table_copies = 6
     loss_terms = ("bpr", "l2", "contrast")
 
     def __init__(self, config: Any, dataset: Any) -> None:

@@ -48,6 +48,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     input_type = InputType.POINTWISE
     takes_negatives = False
     needs_vectors = needs_content = False
+    table_copies = 10
     loss_terms = ("softmax",)
     average: Tensor
 

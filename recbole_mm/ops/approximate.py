@@ -12,7 +12,7 @@ from recbole_mm.ops.graph import Pattern
 MIN_RECALL = 0.95
 
 _SAMPLE = 512
-_BLOCK_ROWS = 8192
+_BLOCK_ENTRIES = 1 << 21  # faiss holds 32 bytes of tables for each entry of a query
 _CANDIDATES = 4  # for each neighbour, ranked again by exact cosines
 _LARGEST_SHARE = 1 / 4  # of the index's cells; searching more takes about as long as exact search
 
@@ -28,10 +28,10 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
 
     (size, width), n_cells = unit.shape, 2 * math.isqrt(len(unit))
     order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
-    pairs = -(-width // 2)
-    index = faiss.index_factory(width, f"Pad{2 * pairs},IVF{n_cells},PQ{pairs}x4fsr")
+    pairs, step = -(-width // 2), max(1, _BLOCK_ENTRIES // width)
+    index = faiss.index_factory(width, f"Pad{2 * pairs},IVF{n_cells},PQ{pairs}x4fs")
     index.train(unit[order[: 40 * n_cells]].numpy())
-    for block in unit.split(_BLOCK_ROWS):
+    for block in unit.split(step):
         index.add(block.numpy())
 
     def search(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +51,7 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
     while cells.nprobe <= _LARGEST_SHARE * n_cells:
         recall = (search(sample)[0] >= limits)[:, 1:].float().mean().item()  # an item itself does not count
         if recall >= MIN_RECALL:
-            cosines, rows = map(torch.cat, zip(*map(search, torch.arange(size).split(_BLOCK_ROWS)), strict=True))
+            cosines, rows = map(torch.cat, zip(*map(search, torch.arange(size).split(step)), strict=True))
             if cosines.isfinite().all():
                 logger.info("Neighbours of %s items are approximate: recall %.3f on a sample.", f"{size:,}", recall)
                 return cosines, rows

@@ -67,6 +67,8 @@ def _claimed(config: Any, output_dir: str | Path | None, resume: bool) -> Iterat
         _check_unused(folder.path, resume)
         try:
             yield folder
+        except torch.OutOfMemoryError as error:
+            raise UserError("The GPU ran out of memory. Lower embedding_size, or set use_gpu=false.") from error
         except (KeyboardInterrupt, OSError) as error:
             if not is_unused(folder.path):
                 error.add_note(f"The run can go on with --resume={shlex.quote(str(folder.path))}")
@@ -144,8 +146,8 @@ def train(
             config["device"],
             folder.path,
         )
-        if data.train.config["train_batch_size"] > config["train_batch_size"]:
-            logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{data.train.step:,}")
+        if (batch_size := data.train.config["train_batch_size"]) > config["train_batch_size"]:
+            logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{batch_size:,}")
         trainer.fit(data.train, data.valid, show_progress=config["show_progress"], callback_fn=on_validation)
 
         trainer.optimizer.state.clear()  # it is in the last checkpoint, and takes twice the model's memory

@@ -1,0 +1,108 @@
+"""One epoch of training, in one process or in several."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import recbole.trainer.trainer as stock
+import torch
+from recbole.data.interaction import Interaction
+from recbole.utils import init_seed
+from tqdm import tqdm
+
+from recbole_mm import ops
+from recbole_mm.bridge import distributed
+from recbole_mm.bridge.config import changed
+from recbole_mm.errors import UserError
+
+
+@contextmanager
+def _repeatable(enabled: bool) -> Iterator[None]:
+    """Without this, the gradient of plain indexing adds up in an order that depends on the threads."""
+    settings: Any = torch.utils.deterministic
+    mode, fill = torch.get_deterministic_debug_mode(), settings.fill_uninitialized_memory
+    if enabled:
+        torch.set_deterministic_debug_mode(max(mode, 1))
+        settings.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        settings.fill_uninitialized_memory = fill
+
+
+class EpochTrainer(stock.Trainer):
+    """RecBole's `Trainer`, with a faster epoch."""
+
+    def __init__(self, config: Any, model: Any) -> None:
+        # RecBole's wrapper for several processes needs GPUs, so we average the gradients ourselves.
+        super().__init__(changed(config, {"single_spec": True}), model)
+        self.config, self.is_alone = config, config["single_spec"]
+        self.is_first = self.is_alone or torch.distributed.get_rank() == 0
+        self.train_data: Any = None
+        ops.keep_freed_memory()
+
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
+        optimizer = super()._build_optimizer(**kwargs)
+        if isinstance(optimizer, torch.optim.Adam):
+            for group in optimizer.param_groups:
+                group["fused"] = True
+        return optimizer
+
+    def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
+        """Return the sum of each loss term. Unlike RecBole's loop, no step reads a number back from the device."""
+        if self.enable_amp or self.enable_scaler:
+            return super()._train_epoch(train_data, epoch_idx, loss_func)
+        self.model.train()
+        totals = []
+        for interaction in tqdm(
+            train_data, unit="batch", leave=False, delay=5, disable=None if show_progress else True
+        ):
+            losses = (loss_func or self.model.calculate_loss)(self._on_device(interaction))
+            terms = torch.stack([term.reshape(()) for term in (losses if isinstance(losses, tuple) else (losses,))])
+            self.optimizer.zero_grad()  # only now, so that the next gradients find the memory of the last ones unbroken
+            terms.sum().backward()
+            if not self.is_alone:
+                distributed.average([p.grad for p in self.model.parameters() if p.grad is not None])
+            if self.clip_grad_norm:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
+            self.optimizer.step()
+            totals.append(terms.detach())
+        self.optimizer.zero_grad()
+        sums = torch.stack(totals).sum(0)
+        if not self.is_alone:
+            distributed.average([sums])
+        return tuple(sums.tolist()) if len(sums) > 1 else sums.item()
+
+    def _on_device(self, batch: Interaction) -> Interaction:
+        """From pinned memory, a copy to a GPU need not wait for the steps before it."""
+        if self.device.type != "cuda":
+            return batch.to(self.device)
+        return Interaction({name: batch[name].pin_memory().to(self.device, non_blocking=True) for name in batch})
+
+    def _train(self, epoch: int, show_progress: bool) -> dict[str, Any]:
+        if self.config["lr_decay"]:
+            factor, span = self.config["lr_decay"]
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.learning_rate * factor ** ((epoch - 1) / span)
+        if not self.is_alone:  # each process has draws of its own, which a resumed run repeats
+            self.train_data.sampler.seed = self.config["seed"]
+            self.train_data.sampler.set_epoch(epoch)
+            seeds = np.random.SeedSequence([self.config["seed"], epoch, torch.distributed.get_rank()])
+            init_seed(int(seeds.generate_state(1)[0]), self.config["reproducibility"])
+        start = perf_counter()
+        with _repeatable(self.config["reproducibility"] and self.device.type == "cpu"):
+            sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
+        names = getattr(self.model, "loss_terms", None) or [
+            f"loss{n + 1}" if len(sums) > 1 else "loss" for n in range(len(sums))
+        ]
+        losses = dict(zip(names, (sums / len(self.train_data)).tolist(), strict=True))
+        for name, value in losses.items():
+            if not math.isfinite(value):
+                raise UserError(f"Training diverged: in epoch {epoch} the {name} term is {value}. Lower learning_rate.")
+            self.tensorboard.add_scalar(f"loss/{name}", value, epoch)
+        self.train_loss_dict[epoch - 1] = float(sums.sum())
+        return {"epoch": epoch, "losses": losses, "train_seconds": perf_counter() - start}
