@@ -23,7 +23,7 @@ def embed(model, data, weights, adjacency):
 
 
 def test_it_agrees_with_its_equations(build, monkeypatch):
-    settings = {"embedding_size": 16, "content_weight": 0.5, "dropout": 0.0, "n_layers": 3, "averaging": 0.75}
+    settings = {"embedding_size": 16, "content_weight": 0.5, "n_layers": 3, "averaging": 0.75}
     _, data, model = build("MMBlend", train_batch_size=200, n_negatives=7, link_weight=0, **settings)
     start = model.average.clone()
     dense.randomize(model)
@@ -37,12 +37,13 @@ def test_it_agrees_with_its_equations(build, monkeypatch):
     dense.assert_same_scores(model, *embed(model, data, start.lerp(model.embedding, 1 - 0.75**2), adjacency))
 
 
-def test_a_step_drops_the_same_edges_in_both_directions(build):
-    _, data, model = build("MMBlend", dropout=0.3, train_batch_size=16)
+@pytest.mark.parametrize("hide_batch", [True, False])
+def test_a_step_hides_its_batch_in_both_directions(build, hide_batch):
+    _, data, model = build("MMBlend", hide_batch=hide_batch, train_batch_size=16)
     batch = next(iter(data.train))
     graph = model.visible_graph(batch["user_id"], batch["item_id"])
     assert torch.equal(graph.weights, graph.T.weights)
-    assert graph.weights.mean() == pytest.approx(0.7, abs=0.05)
+    assert (graph.weights == 0).sum() == 32 * hide_batch
 
 
 def test_negatives_cover_the_items_evenly_and_never_the_padding(build):

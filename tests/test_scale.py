@@ -48,7 +48,7 @@ def test_validation_takes_a_fixed_sample_of_users_and_the_test_takes_all(build, 
 
 @pytest.mark.parametrize("settings", [{}, {"protocol": "paper"}, {"repeatable": True}])
 def test_our_full_sort_loader_gives_recboles_batches(build, settings):
-    config, data, _ = build("FREEDOM", eval_batch_size=1000, **settings)
+    config, data, _ = build("BPR", eval_batch_size=1000, **settings)
 
     def contents(loader):
         for users, history, *positives in loader:

@@ -3,8 +3,7 @@ n_layers: 3
 knn_k: 10
 modality_weights: ~          # unset: image 0.1 and text 0.9 for exactly those two, else equal
 content_weight: 1.0
-dropout: 0.4                 # the share of user-item edges that a step leaves out
-hide_batch: true             # a step also leaves out the interactions that it predicts
+hide_batch: true             # a step's graph leaves out the interactions that it predicts
 n_negatives: 64
 n_links: 30                  # for each item, the items that users most often have with it
 link_weight: 25.0            # 0 leaves a plain dot product

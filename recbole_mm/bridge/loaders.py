@@ -16,6 +16,9 @@ from recbole_mm.bridge.domain_loaders import domains_loader
 from recbole_mm.bridge.two_domains import TwoDomains, is_cross_domain
 from recbole_mm.data.layouts import PHASES
 from recbole_mm.errors import UserError
+from recbole_mm.models.base import EmbeddingModel
+
+_SCORES_PER_BATCH = 1 << 21
 
 
 class ItemLists:
@@ -83,6 +86,8 @@ class FullSortLoader(FullSortEvalDataLoader):
         self.uid_list = torch.from_numpy(np.flatnonzero(self.uid2items_num))
         self.user_df = Interaction({self.uid_field: self.uid_list})
         self.sample_size, self.is_sequential = len(self.uid_list), False
+        if issubclass(config.model_class, EmbeddingModel):  # RecBole's default would rank one user at a time
+            config = changed(config, {"eval_batch_size": max(config["eval_batch_size"], _SCORES_PER_BATCH)})
         AbstractDataLoader.__init__(self, config, dataset, sampler)
 
 

@@ -24,7 +24,6 @@ class MmblendSettings(Settings):
     knn_k: PositiveInt
     modality_weights: dict[str, NonNegativeFloat] | None
     content_weight: NonNegativeFloat
-    dropout: Annotated[float, Field(ge=0, lt=1)]
     hide_batch: bool
     n_negatives: PositiveInt
     n_links: PositiveInt
@@ -37,7 +36,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     S = norm(K + K^T), with K = sum_m w_m kNN(x^m) and norm(S) = D^-1/2 S D^-1/2
     c = content_weight * S E_items, and 0 for the users
-    A = norm(user-item graph); a step leaves out its own batch, and a share `dropout` of the other edges
+    A = norm(user-item graph); a step leaves out the edges of its own batch
     h = mean(X, AX, ..., A^L X) + c, with X = E + c
     L = -log softmax(h_u . h_i among n_negatives random items)
 
@@ -91,7 +90,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     def visible_graph(self, users: Tensor, items: Tensor) -> ops.Graph:
         """The user-item graph of one step, in which an edge that is left out weighs 0."""
-        kept = torch.rand_like(self.interactions.weights).ge_(self.settings.dropout)
+        kept = torch.ones_like(self.interactions.weights)
         if self.settings.hide_batch:
             kept.index_fill_(0, torch.searchsorted(self.edge_keys, users * self.n_items + items), 0)
         return self.graph.with_weights(torch.cat([kept, self.interactions.with_weights(kept).T.weights]))
