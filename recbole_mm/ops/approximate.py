@@ -13,7 +13,7 @@ MIN_RECALL = 0.95
 
 _SAMPLE = 512
 _BLOCK_ENTRIES = 1 << 21  # faiss holds 32 bytes of tables for each entry of a query
-_CANDIDATES = 4  # for each neighbour, ranked again by exact cosines
+_MOST_CANDIDATES = 64  # for each neighbour; they are ranked again by exact cosines
 _LARGEST_SHARE = 1 / 4  # of the index's cells; searching more takes about as long as exact search
 
 logger = logging.getLogger(__name__)
@@ -34,9 +34,9 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
     for block in unit.split(step):
         index.add(block.numpy())
 
-    def search(rows: Tensor) -> tuple[Tensor, Tensor]:
+    def search(rows: Tensor, candidates: int) -> tuple[Tensor, Tensor]:
         queries = unit[rows]
-        found = torch.from_numpy(index.search(queries.numpy(), _CANDIDATES * k)[1])
+        found = torch.from_numpy(index.search(queries.numpy(), candidates * k)[1])
         found = torch.cat([rows[:, None], found.masked_fill(found == rows[:, None], -1)], 1)  # -1 is an unfilled place
         offsets = torch.arange(len(rows) + 1) * found.shape[1]
         cosines = Pattern(offsets, found.clamp_min(0).flatten(), (len(rows), size)).dots(queries, unit).view_as(found)
@@ -47,14 +47,17 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
 
     sample, cells = order[-_SAMPLE:], faiss.extract_index_ivf(index)
     limits = torch.cat([linear(unit[rows], unit).topk(k).values[:, -1:] for rows in sample.split(64)]) - 1e-5
-    cells.nprobe = 4
-    while cells.nprobe <= _LARGEST_SHARE * n_cells:
-        recall = (search(sample)[0] >= limits)[:, 1:].float().mean().item()  # an item itself does not count
+    cells.nprobe, candidates, before = 4, 4, 0.0
+    while cells.nprobe <= _LARGEST_SHARE * n_cells and candidates <= _MOST_CANDIDATES:
+        recall = (search(sample, candidates)[0] >= limits)[:, 1:].float().mean().item()  # an item itself does not count
         if recall >= MIN_RECALL:
-            cosines, rows = map(torch.cat, zip(*map(search, torch.arange(size).split(step)), strict=True))
+            parts = (search(rows, candidates) for rows in torch.arange(size).split(step))
+            cosines, rows = map(torch.cat, zip(*parts, strict=True))
             if cosines.isfinite().all():
                 logger.info("Neighbours of %s items are approximate: recall %.3f on a sample.", f"{size:,}", recall)
                 return cosines, rows
-        cells.nprobe *= 2
+        if recall - before < 0.01:  # in tight clusters, the index finds the right cells but cannot order their items
+            candidates *= 2
+        cells.nprobe, before = 2 * cells.nprobe, recall
     logger.info("No index reaches a recall of %s on these %s vectors. Searching exactly.", MIN_RECALL, f"{size:,}")
     return None
