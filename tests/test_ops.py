@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from recbole_mm import ops
+from recbole_mm.ops.memory import reusable_zeros
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 seeds, sizes = st.integers(0, 10_000), st.integers(1, 12)
@@ -197,3 +198,21 @@ def test_rows_linear_equals_a_gather_and_a_product(device, trained):
     ours, plain = ops.rows_linear(table, rows, weight), table[rows] @ weight.T
     results = ([out, *torch.autograd.grad(out, inputs, upstream)] for out in (ours, plain))
     torch.testing.assert_close(*results, rtol=1e-4, atol=2e-3)
+
+
+def test_reusable_zeros_share_memory_only_with_those_that_are_gone():
+    like = torch.empty(7, 11)
+    row = reusable_zeros(like).fill_(1)[0]
+    address, other = row.data_ptr(), reusable_zeros(like)
+    assert other.data_ptr() != address
+    assert row.all()
+    del row
+    again = reusable_zeros(like)
+    assert again.data_ptr() == address
+    assert not again.any()
+
+
+def test_a_hub_that_a_batch_repeats_is_not_expanded_for_each_repeat(monkeypatch):
+    graph, x = ops.Graph.from_edges(torch.zeros(50).long(), torch.arange(50), (50, 50)), torch.randn(50, 3)
+    monkeypatch.delattr(ops.Graph, "take_rows")
+    torch.testing.assert_close(graph.times(x, torch.zeros(20).long()), x.sum(0).expand(20, 3))

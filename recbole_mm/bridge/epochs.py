@@ -61,9 +61,9 @@ class EpochTrainer(stock.Trainer):
         for interaction in tqdm(
             train_data, unit="batch", leave=False, delay=5, disable=None if show_progress else True
         ):
+            self.optimizer.zero_grad()
             losses = (loss_func or self.model.calculate_loss)(self._on_device(interaction))
             terms = torch.stack([term.reshape(()) for term in (losses if isinstance(losses, tuple) else (losses,))])
-            self.optimizer.zero_grad()  # only now, so that the next gradients find the memory of the last ones unbroken
             terms.sum().backward()
             if not self.is_alone:
                 distributed.average([p.grad for p in self.model.parameters() if p.grad is not None])

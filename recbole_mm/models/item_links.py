@@ -63,8 +63,13 @@ class ItemLinks:
         return own.rows, ops.take(self.items, own.cols), own.weights[:, None] * ops.take(self.weights, own.cols)
 
     def pair_scores(self, users: Tensor, items: Tensor) -> Tensor:
-        rows, linked, scores = self._reached(users)
-        return scores.new_zeros(len(users)).index_add_(0, rows, (scores * (linked == items[rows, None])).sum(1))
+        distinct, places = users.unique(return_inverse=True)
+        rows, linked, scores = self._reached(distinct)
+        asked, reached = places * len(self.items) + items, (rows[:, None] * len(self.items) + linked).flatten()
+        pairs, numbers = torch.cat([asked, reached]).unique(return_inverse=True)
+        return scores.new_zeros(len(pairs)).index_add_(0, numbers[len(asked) :], scores.flatten())[
+            numbers[: len(asked)]
+        ]
 
     def add_to(self, all_scores: Tensor, users: Tensor) -> Tensor:
         """Add to flat scores [users x I], in place."""

@@ -152,11 +152,15 @@ class Graph:
         """Return `(self @ x)[rows]`. A CPU computes only those rows; a GPU would wait on the host to count them."""
         if rows is None or not x.is_cpu or len(rows) >= self.shape[0]:
             return take(self @ x, rows)
+        if self._counts(rows).sum() >= len(self.cols):  # a batch can hold a hub hundreds of times
+            return take(self @ x, rows)
         return self.take_rows(rows) @ x
 
+    def _counts(self, rows: Tensor) -> Tensor:
+        return take(self.pattern.offsets, rows + 1) - take(self.pattern.offsets, rows)
+
     def take_rows(self, rows: Tensor) -> Graph:
-        starts = take(self.pattern.offsets, rows)
-        counts = take(self.pattern.offsets, rows + 1) - starts
+        starts, counts = take(self.pattern.offsets, rows), self._counts(rows)
         offsets = _offsets(counts)
         edges = torch.repeat_interleave(starts - offsets[:-1], counts)
         edges += torch.arange(len(edges), device=edges.device)

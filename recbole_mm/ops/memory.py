@@ -1,12 +1,16 @@
-"""How glibc treats freed memory. Other C libraries are left alone."""
+"""Reusing freed memory. C libraries other than glibc are left alone."""
 
 import ctypes
 import platform
+import weakref
+from collections import defaultdict
 
 import torch
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+_spares: defaultdict[int, list[bytearray]] = defaultdict(list)  # by size
 
 
 def keep_freed_memory() -> None:
@@ -20,11 +24,19 @@ def keep_freed_memory() -> None:
 
 
 def reusable_zeros(like: torch.Tensor) -> torch.Tensor:
-    """Zeros on a CPU. glibc cannot fit one of torch's aligned blocks into a freed one of its size, and so holds two."""
-    return torch.frombuffer(bytearray(like.nbytes), dtype=like.dtype).view_as(like)
+    """Zeros on a CPU, in the memory of earlier ones that are no longer used.
+
+    glibc would break a freed block up for smaller tensors, and then take a second one for the next of this size.
+    """
+    spares = _spares[like.nbytes]
+    block = spares.pop() if spares else bytearray(like.nbytes)
+    lent = memoryview(block)  # it lives as long as the tensor's storage
+    weakref.finalize(lent, spares.append, block)
+    return torch.frombuffer(lent, dtype=like.dtype).view_as(like).zero_()
 
 
 def release_freed_memory() -> None:
     """Hand back what has been kept."""
+    _spares.clear()
     if _GLIBC:
         _GLIBC.malloc_trim(0)
