@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from recbole_mm.bridge.two_domains import TwoDomains
 from recbole_mm.data.memory import require_memory
 
 _FLOAT = 4
@@ -13,7 +14,7 @@ _SQUARE_COPIES = {"EASE": 2, "ADMMSLIM": 4}  # RecBole's models that hold matric
 
 def check_footprint(config: Any, dataset: Any) -> None:
     """Refuse a model that cannot be trained on `dataset`, its training split."""
-    parts = dataset.domains.values() if hasattr(type(dataset), "joined") else [dataset]
+    parts = dataset.domains.values() if isinstance(dataset, TwoDomains) else [dataset]
     users, items = sum(part.user_num for part in parts), sum(part.item_num for part in parts)
     copies = getattr(config.model_class, "table_copies", _TRAINED_COPIES)
     needs = {

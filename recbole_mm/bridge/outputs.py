@@ -9,6 +9,7 @@ import pandas as pd
 from recbole_mm.bridge.config import dataset_file
 from recbole_mm.bridge.experiment import Data, domain_embeddings
 from recbole_mm.bridge.ranking import Ranking
+from recbole_mm.bridge.two_domains import domains_of
 from recbole_mm.data.atomic import read_cells
 from recbole_mm.data.cache import Arrays
 from recbole_mm.data.encoders import TFIDF
@@ -20,11 +21,6 @@ from recbole_mm.serving.new_items import Content, Reduced
 from recbole_mm.serving.new_users import fit_history_map
 from recbole_mm.serving.search import Ragged
 from recbole_mm.serving.store import FILTERED, TRAIN, Vectors
-
-
-def domains_of(dataset: Any) -> dict[str, Any]:
-    """A dataset's ordinary datasets by domain, which is "" if there is one."""
-    return getattr(dataset, "domains", None) or {"": dataset}
 
 
 def ranking_arrays(ranking: Ranking) -> Arrays:

@@ -8,6 +8,7 @@ from recbole.data.dataloader import FullSortEvalDataLoader
 from scipy.sparse import csr_array
 
 from recbole_mm.bridge.loaders import ItemLists
+from recbole_mm.bridge.two_domains import domains_of
 from recbole_mm.data.layouts import PHASES
 
 
@@ -96,7 +97,7 @@ def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:
             ", fixed, ties ranked against it" if paper else ""
         )
         masked = "training and validation items" if paper else masked
-    limit, parts = config["max_valid_users"], getattr(dataset, "domains", {"": dataset}).values()
+    limit, parts = config["max_valid_users"], domains_of(dataset).values()
     is_sampled = limit and any(part.user_num - 1 > limit for part in parts)
     return {
         "name": config["protocol"],

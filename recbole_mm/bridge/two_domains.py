@@ -22,6 +22,11 @@ def is_cross_domain(config: Any) -> bool:
     return issubclass(config.model_class, CrossDomainRecommender)
 
 
+def domains_of(dataset: Any) -> dict[str, Any]:
+    """A dataset's ordinary datasets by domain, which is "" if there is one."""
+    return getattr(dataset, "domains", None) or {"": dataset}
+
+
 def open_dataset(config: Any) -> Any:
     """The dataset of one of our runs."""
     if not has_two_domains(config):

@@ -18,8 +18,8 @@ from recbole.data import create_dataset
 import recbole_mm
 from recbole_mm.bridge import registry
 from recbole_mm.bridge.config import Config, restore_config, stored_settings
-from recbole_mm.bridge.outputs import domains_of
 from recbole_mm.bridge.tunable import essential, tunable_names
+from recbole_mm.bridge.two_domains import domains_of
 from recbole_mm.data.cache import digest
 from recbole_mm.errors import UserError
 from recbole_mm.models.cross_domain import CrossDomainRecommender
