@@ -27,7 +27,7 @@ setup(
         "kmeans-pytorch",  # RecBole imports it without declaring it
         "psutil",
         "pandas>=2,<3",  # on pandas 3, RecBole's chained fillna silently does nothing
-        "torch>=2.5",
+        "torch>=2.7",
         "numpy>=2.2",
         "scipy>=1.15",
         "ray[tune]>=2.61",

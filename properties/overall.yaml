@@ -10,6 +10,8 @@ lr_decay: ~                  # [factor, epochs]: the learning rate falls by that
 
 modalities: ~                # unset: all that the folder has
 modality_columns: {}         # modality -> column of the .item file
+modality_files: {}           # modality -> a .npy file of the folder, whatever its name
+extra_feature_rows: ~        # first | last: where a matrix in MMRec's layout has rows that belong to no item
 shuffle_modalities: false    # hand each item another item's content, to test whether content helps
 
 source_domain: ~             # {dataset: NAME, and any data settings of its own}
@@ -18,6 +20,10 @@ user_link_file_path: ~       # a table of source_user_id and target_user_id; uns
 domain: joined               # what a single-domain model trains on: joined | source | target
 items_with: ~                # {column of .item: [tokens]}: keep only the items that have one of the tokens
 items_without: ~
+
+inter_file_name: ~           # unset: <dataset>.inter
+inter_splitting_label: x_label
+rework_split_files: false    # true: filters and eval_args.split also apply to the files of benchmark_filename
 
 eval_args:
   split: auto                # the files' own split if they have one, else {RS: [0.8, 0.1, 0.1]}

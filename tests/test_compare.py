@@ -1,5 +1,10 @@
+import importlib
 import re
+import shutil
+import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
@@ -62,6 +67,56 @@ def test_only_runs_with_other_data_or_settings_are_trained_again(tmp_path):
     assert new_runs() == ["FREEDOM"]
     planted.atomic(tmp_path, per_user=11)
     assert new_runs() == ["FREEDOM", "Pop"]
+
+
+def test_a_run_is_not_reused_once_its_code_or_its_defaults_have_changed(settings, tmp_path, monkeypatch):
+    def recall():
+        for name in ("content_mf", "helper"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        recbole_mm.register(importlib.import_module("content_mf").ContentMF)
+        outcome = recbole_mm.compare("ContentMF", "planted", None, settings, seeds=[1], output_dir="out")
+        return outcome["results"][0]["ndcg@20"], len(list(Path("out/runs").iterdir()))
+
+    site = shutil.copytree(Path(__file__).parents[1] / "examples/content_mf", tmp_path / "site")
+    source, defaults = site / "content_mf.py", site / "ContentMF.yaml"
+    source.write_text("import helper\n" + source.read_text().replace("return users,", "return helper.SIGN * users,"))
+    (site / "helper.py").write_text("SIGN = 1")
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    first, _ = recall()
+    assert recall() == (first, 1)
+    (site / "helper.py").write_text("SIGN = 0.01")
+    assert recall()[1] == 2
+    defaults.write_text(defaults.read_text().replace("knn_k: 10", "knn_k: 2"))
+    assert recall()[1] == 3
+    del sys.modules["content_mf"]
+
+
+def test_a_second_dataset_leaves_the_first_ones_table_alone(settings):
+    table = recbole_mm.compare("BPR", "planted", None, settings, seeds=[1], output_dir="out")["table"]
+    assert "Convergence: for BPR the best epoch is the" in table
+    before = Path("out/results.csv").read_bytes()
+    with pytest.raises(UserError, match="another dataset"):
+        recbole_mm.compare("BPR", "mmrec", None, settings, seeds=[1], output_dir="out")
+    assert Path("out/results.csv").read_bytes() == before
+
+
+def test_each_run_is_one_run_in_weights_and_biases_with_its_validation(settings, monkeypatch):
+    runs, wandb = [], MagicMock(run=None, __spec__="wandb")
+
+    @contextmanager
+    def init(**options):
+        runs.append([])
+        wandb.run, wandb.log = MagicMock(), lambda values, commit: runs[-1].extend(values)
+        yield
+        wandb.run = None
+
+    wandb.init = init
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    recbole_mm.compare("BPR", "planted", None, settings | {"log_wandb": True}, seeds=[1, 2])
+    assert [names.count("valid/recall@20") for names in runs] == [2, 2]
 
 
 def test_ablation_shows_that_planted_features_help(tmp_path):

@@ -23,7 +23,7 @@ from recbole_mm.data.shipped import shipped_models
 
 QUICK = {"epochs": 6, "learning_rate": 0.02, "train_batch_size": 256, "metrics": ["Recall"], "topk": [20]}
 QUICK |= {"eval_args": {"mode": "full"}, "show_progress": False}
-SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 6, "epochs": 9, "learning_rate": 0.003}}
+SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 0, "epochs": 20, "learning_rate": 0.003}}
 CHANCE = 20 / 92
 
 pytestmark = pytest.mark.parametrize("name", shipped_models())
@@ -97,8 +97,15 @@ def test_scores_are_fresh_after_training_and_are_no_view_of_a_cache(name, build)
     assert not any(map(torch.equal, before, (scores for scores, _ in all_scores(model, data.test))))
 
 
-def test_held_out_rows_and_the_order_of_feature_rows_change_nothing(name, build, data_path, tmp_path):
-    """Dealing the test items to other users would change the scores if a held-out edge entered a graph."""
+def test_held_out_rows_and_the_order_of_feature_rows_change_nothing(name, data_path, tmp_path):
+    """Dealing the test items to other users would change the scores if a held-out edge entered a graph or a batch."""
+
+    def trained(folder, root):
+        settings = settings_for(name, root, epochs=2, use_gpu=False)
+        run = recbole_mm.run(name, folder, config_dict=settings)
+        _, model, _, _, _, test = load_data_and_model(f"{run['output_dir']}/best.pt")
+        return run["fingerprint"], [scores for scores, _ in all_scores(model, test)]
+
     shutil.copytree(data_path, root := tmp_path / "data")
     dataset = "a_b" if name == "DisenCDR" else "mmrec"
     for path in (root / "a_b/test.txt", root / "b_a/test.txt", root / "mmrec/mmrec.inter"):
@@ -112,10 +119,9 @@ def test_held_out_rows_and_the_order_of_feature_rows_change_nothing(name, build,
     (root / "planted/planted.image").write_text("\n".join([header, *lines]))
 
     for folder in {dataset, dataset_for(name)}:
-        (_, data, model), (_, other_data, other) = (build(name, folder, data_path=str(p)) for p in (data_path, root))
-        assert (data.dataset.fingerprint() == other_data.dataset.fingerprint()) == (folder == "planted")
-        for (ours, _), (theirs, _) in zip(all_scores(model, data.test), all_scores(other, data.test), strict=True):
-            assert torch.equal(ours, theirs)
+        (data, scores), (other_data, other_scores) = trained(folder, data_path), trained(folder, root)
+        assert (data == other_data) == (folder == "planted")
+        assert all(map(torch.equal, scores, other_scores))
 
 
 def test_items_without_features_keep_finite_scores_and_gradients(name, build, tmp_path):

@@ -27,11 +27,7 @@ def test_features_never_change_users_items_or_split(folder, load):
     before = load().fingerprint()
     planted.write_vectors(folder / "d.image", "image", ["i3", "stranger"], [[1, 2], [3, 4]])
     planted.write_rows(folder / "d.item", ["item_id:token", "text:float_seq"], [("i4", "5 6"), ("other", "7 8")])
-    habits = {
-        "load_col": {"inter": ["user_id", "item_id"], "item": ["item_id", "text"]},
-        "additional_feat_suffix": "image",
-    }
-    dataset = load(modalities=["image", "text"], **habits)
+    dataset = load(modalities=["image", "text"], additional_feat_suffix="image")
     assert dataset.fingerprint() == before
     assert set(dataset.build()[0][:1].columns) == {"user_id", "item_id"}
     for name, item, vector in (("image", "i3", [1, 2]), ("text", "i4", [5, 6])):
@@ -134,6 +130,21 @@ def test_an_empty_split_is_an_error(folder, load):
     planted.write_rows(folder / "d.inter", HEADER, [(n, n) for n in range(9)])
     with pytest.raises(UserError, match="valid split of d is empty"):
         load().build()
+
+
+@pytest.mark.parametrize(("side", "shift"), [("first", 1), ("last", 0)])
+def test_a_matrix_with_a_row_too_many_is_refused_until_its_place_is_given(folder, load, side, shift):
+    planted.mmrec(folder.parent, "d")
+    np.save(folder / "text_feat.npy", matrix := np.arange(1.0, 203).reshape(101, 2))
+    with pytest.raises(UserError, match="has 101 rows, and the items are 0 to 99"):
+        load().modalities()
+    dataset = load(extra_feature_rows=side)
+    assert np.array_equal(dataset.modalities()["text"].vectors[dataset.token2id("item_id", "7")], matrix[7 + shift])
+
+
+def test_a_filter_leaves_no_row_too_many(folder, load):
+    planted.mmrec(folder.parent, "d")
+    assert len(load(item_inter_num_interval="[15,inf)").modalities()["text"].vectors) < 50
 
 
 def test_a_checkpoint_refuses_reordered_rows(folder):

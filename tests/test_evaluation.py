@@ -10,6 +10,7 @@ from recbole.utils import EvaluatorType
 import recbole_mm
 from recbole_mm.bridge.queries import queries_of
 from recbole_mm.bridge.ranking import Ranker
+from recbole_mm.bridge.stopping import is_exhausted
 from recbole_mm.bridge.trainer import Trainer
 
 RANKING, VALUE = ([name for name in metric_types if metric_types[name] == kind] for kind in EvaluatorType)
@@ -83,6 +84,25 @@ def test_a_score_that_is_not_finite_stops_the_run(build):
     model.item_embedding.weight.data[5] = torch.nan
     with pytest.raises(recbole_mm.UserError, match="not finite"):
         Trainer(config, model).evaluate(data.test, load_best_model=False)
+
+
+def test_training_goes_on_while_validation_climbs_out_of_a_dip():
+    dip = [0.218, 0.194, 0.173, 0.159, 0.152, 0.154, 0.158, 0.167, 0.175, 0.183, 0.194, 0.203]
+    assert not is_exhausted(dip, 11, 10)
+    assert is_exhausted([0.3, *sorted(dip, reverse=True)], 12, 10) and is_exhausted([0.3] * 12, 11, 10)
+    noise = np.random.default_rng(0).normal(0.2, 0.01, (200, 12))
+    assert np.mean([is_exhausted([1, *scores], 12, 10) for scores in noise]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "users"), [("FREEDOM", 300, 2), ("BPR", 10**6, 120), ("FREEDOM", 4096, 120)]
+)
+def test_a_chosen_eval_batch_size_bounds_the_scores_held(build, monkeypatch, model, given, users):
+    config, data, net = build(model, eval_batch_size=given)
+    sizes, predict = [], net.full_sort_predict
+    monkeypatch.setattr(net, "full_sort_predict", lambda batch: sizes.append(len(batch)) or predict(batch))
+    Ranker(config).rank(net.eval(), queries_of(data.test))
+    assert max(sizes) == users
 
 
 def test_early_stopping_compares_unrounded_scores(data_path):

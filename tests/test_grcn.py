@@ -60,7 +60,7 @@ def test_scores_loss_and_gradients_follow_the_equations(build, tmp_path, n_modal
 
 
 def test_routing_moves_preferences_towards_the_users_items(build):
-    _, data, model = build("GRCN")
+    _, data, model = build("GRCN", n_routing=3)
     view = model.views[0]
     routed, items = view(model.interactions)
     liked = F.normalize(dense.interactions(data.train.dataset) @ items)[1:]
@@ -69,7 +69,7 @@ def test_routing_moves_preferences_towards_the_users_items(build):
 
 
 def test_no_tensor_of_edges_by_width_is_kept(build):
-    _, data, model = build("GRCN", train_batch_size=16)
+    _, data, model = build("GRCN", train_batch_size=16, n_routing=3)
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
         model.calculate_loss(next(iter(data.train)))

@@ -10,8 +10,9 @@ from scipy.sparse import load_npz
 import recbole_mm
 from recbole_mm import ops
 from recbole_mm.bridge.domain_loaders import scored_domains
-from recbole_mm.errors import UserError
 from recbole_mm.models import item_links
+
+LINKED = {"epochs": 2, "link_weight": 25}
 
 
 def embed(model, data, weights, adjacency):
@@ -72,7 +73,7 @@ def test_links_agree_with_their_equation(monkeypatch, seed):
 
 @pytest.mark.parametrize(("dataset", "domain"), [("mmrec", ""), ("a_b", "source"), ("a_b", "target")])
 def test_lists_and_the_export_have_the_models_scores(data_path, dataset, domain):
-    recbole_mm.run("MMBlend", dataset, config_dict={"data_path": str(data_path), "epochs": 2}, output_dir="run")
+    recbole_mm.run("MMBlend", dataset, config_dict=LINKED | {"data_path": str(data_path)}, output_dir="run")
     _, model, _, _, _, test = load_data_and_model("run/best.pt")
     scorer, loader = scored_domains(model, test)[domain]
     users = Interaction({"user_id": torch.arange(1, loader.dataset.user_num, device=model.device)})
@@ -90,7 +91,7 @@ def test_lists_and_the_export_have_the_models_scores(data_path, dataset, domain)
 
 
 def test_a_new_users_history_reaches_its_links_and_may_hold_new_items(data_path):
-    recbole_mm.run("MMBlend", "mmrec", config_dict={"data_path": str(data_path), "epochs": 2}, output_dir="run")
+    recbole_mm.run("MMBlend", "mmrec", config_dict=LINKED | {"data_path": str(data_path)}, output_dir="run")
     recommender = recbole_mm.Recommender("run").with_items(neighbours={"fresh": ["1", "5"]})
     links, rows = recommender.vectors.links, [3, 7, 100]
     expected = recommender.vectors.items @ recommender.history_vectors[rows].mean(0)
@@ -105,6 +106,12 @@ def test_it_trains_on_joined_domains_which_have_no_content(data_path):
     assert all(result["test_result"][domain]["hit@20"] > 0.6 for domain in ("source", "target"))
 
 
-def test_sampled_negatives_are_refused(build):
-    with pytest.raises(UserError, match="takes no sampled negatives"):
-        build("MMBlend", train_neg_sample_args={"distribution": "uniform"})
+def test_the_epoch_is_chosen_without_the_links_and_their_weight_after_it(data_path):
+    def run(**settings):
+        return recbole_mm.run("MMBlend", "planted", config_dict={"data_path": str(data_path), "epochs": 3, **settings})
+
+    auto, plain = run(), run(link_weight=0)
+    assert auto["epochs"][-1]["valid_score"] == plain["epochs"][-1]["valid_score"]
+    assert auto["best_epoch"] == plain["best_epoch"]
+    assert auto["chosen"]["link_weight"] > 0 and auto["best_valid_score"] > plain["best_valid_score"]
+    assert recbole_mm.evaluate(auto["output_dir"])["test_result"] == auto["test_result"] != plain["test_result"]

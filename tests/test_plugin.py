@@ -99,17 +99,19 @@ def test_any_order_of_imports_registers_the_models(imports):
     assert output.split() == ["FREEDOM"]
 
 
-@pytest.mark.parametrize("model", sorted(set(builtin_names()) - {"RaCT", "NCL"}))  # NCL needs faiss
-def test_recboles_general_recommenders_run(settings, model):
-    small = {
-        "DGCF": {"train_batch_size": 64},
+@pytest.mark.parametrize("model", sorted(set(builtin_names()) - {"RaCT"}))
+def test_recboles_general_recommenders_learn_the_planted_clusters(settings, model):
+    special = {
+        "DGCF": {"train_batch_size": 64, "epochs": 2},
         "NNCF": {"neigh_info_method": "random"},
-        "NCEPLRec": {"rank": 16},
+        "NCEPLRec": {"rank": 4},
         "LDiffRec": {"n_cate": 1},
+        "NCL": {"num_clusters": 4},
     }
-    settings |= {"epochs": 1, "eval_args": {"mode": "uni5"}, "topk": 5} | small.get(model, {})
-    result = recbole_mm.run(model, "planted", config_dict=settings)
-    assert 0 < result["test_result"]["recall@5"] <= 1
+    settings |= {"epochs": 12, "eval_step": 4, "learning_rate": 0.02, "train_batch_size": 256}
+    settings |= {"eval_args": {"mode": "uni20"}, "topk": 5} | special.get(model, {})
+    recall = recbole_mm.run(model, "planted", config_dict=settings)["test_result"]["recall@5"]
+    assert (recall > 0.5) == (model not in ("Pop", "Random")), recall  # chance is 0.26, and all items are as popular
 
 
 def test_pop_counts_every_training_interaction(build):

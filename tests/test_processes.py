@@ -70,6 +70,12 @@ def test_a_run_in_two_processes_resumes_exactly(data_path, name, dataset):
     assert resumed["test_result"] == whole["test_result"] == recbole_mm.evaluate("part")["test_result"]
 
 
+def test_value_metrics_cover_all_rows_in_two_processes(data_path):
+    settings = SETTINGS | {"data_path": str(data_path), "nproc": 2, "metrics": "AUC", "eval_args": {"mode": "uni2"}}
+    result = recbole_mm.run("FREEDOM", "planted", config_dict=settings)
+    assert result["test_result"] == recbole_mm.evaluate(result["output_dir"])["test_result"]
+
+
 def test_bad_data_ends_every_process_with_one_message(data_path, capfd):
     with pytest.raises(UserError, match="no modality 'smell'"):
         recbole_mm.run(

@@ -101,4 +101,4 @@ def test_a_model_that_cannot_fit_is_refused_and_leaves_nothing(data_path, tmp_pa
 def test_a_refusal_names_what_to_change(data_path, monkeypatch, name, settings, free, advice):
     monkeypatch.setattr(memory, "free_memory", lambda: free)
     with pytest.raises(UserError, match=advice):
-        recbole_mm.run(name, "mmrec", config_dict={"data_path": str(data_path), **settings})
+        recbole_mm.run(name, "mmrec", config_dict={"data_path": str(data_path), "use_gpu": False, **settings})

@@ -101,7 +101,7 @@ def test_an_interrupted_search_resumes_and_asha_remembers(tmp_path, settings):
     vars(done).update(status="finished", valid_score=0.99, curve=[(3, 0.99)], worker="before")
     search.save(done)
 
-    options = {"params_file": space, "grace_epochs": 3, "output_dir": "out"}
+    options = {"params_file": space, "grace_epochs": 3, "output_dir": "out", "gpus_per_trial": 1}
     outcome = recbole_mm.tune("FREEDOM", "planted", None, settings, **options)
     first, second = outcome["trials"]
     assert first["worker"] == "before"
@@ -119,6 +119,12 @@ def test_compare_tunes_a_model_of_the_users_own_and_trains_on_ray(settings, monk
     assert not list(best.parent.rglob("result.json"))
     here = recbole_mm.compare(["Pop", "Mine"], "planted", [best], **options)
     assert [row["ndcg@20"] for row in here["results"]] == [row["ndcg@20"] for row in outcome["results"]]
+
+
+def test_a_trial_that_lacked_memory_is_tried_again(settings, tmp_path):
+    space = params(tmp_path, "embedding_size choice [8,10000000000]")
+    outcome = recbole_mm.tune("BPR", "planted", None, settings, params_file=space)
+    assert [trial["status"] for trial in outcome["trials"]] == ["finished", "crashed"]
 
 
 def test_objective_function_in_a_ray_trial(tmp_path, settings, monkeypatch):

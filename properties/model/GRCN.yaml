@@ -1,6 +1,6 @@
 embedding_size: 64
 content_size: 64
-n_routing: 3                 # 0 gives the released code's behaviour
+n_routing: 0                 # as in the released code; the paper has 3
 n_layers: 2
 weight_mode: confidence      # confidence | mean | max
 confidence_from: receiver    # receiver | sender (the released code)

@@ -6,7 +6,7 @@ content_weight: 1.0
 hide_batch: true             # a step's graph leaves out the interactions that it predicts
 n_negatives: 64
 n_links: 30                  # for each item, the items that users most often have with it
-link_weight: 25.0            # 0 leaves a plain dot product
+link_weight: ~               # unset: chosen on validation; 0 leaves a plain dot product
 averaging: 0.98              # the share of the moving average that a step keeps
 learner: adamw
 learning_rate: 1.0e-2
@@ -20,4 +20,3 @@ search_space:
   weight_decay: choice [0.3, 0.6, 1.0]
   content_weight: choice [0.3, 1.0]
   n_layers: choice [2, 3]
-  link_weight: choice [0.0, 25.0]

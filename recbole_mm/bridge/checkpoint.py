@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -57,16 +58,26 @@ def save(path: Path, trainer: Any, epoch: int, **extra: Any) -> None:
             raise error.__context__ or error from None
 
 
-def load(path: str | Path, device: torch.device | str = "cpu") -> dict[str, Any]:
-    try:
-        return torch.load(path, map_location=device, weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise UserError(f"{path} is damaged, or holds more than tensors and plain data. It was not loaded.") from error
+def load(path: str | Path) -> dict[str, Any]:
+    """Read a checkpoint into main memory."""
+    with open(path, "rb") as file:
+        try:
+            if zipfile.ZipFile(file).testzip():  # torch writes checksums, and does not read them
+                raise zipfile.BadZipFile
+            file.seek(0)
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError) as error:
+            if "allocate" in str(error):
+                raise MemoryError(f"It ran out while reading {path}.") from error
+            raise UserError(
+                f"{path} is damaged, or holds more than tensors and plain data. It was not loaded."
+            ) from error
 
 
 def restore(model: Any, content: dict[str, Any]) -> None:
     known = {*getattr(model, "other_parameter_name", ()), "id_maps"}
-    model.load_other_parameter({name: value for name, value in content["other_parameter"].items() if name in known})
+    other = {name: value for name, value in content["other_parameter"].items() if name in known}
+    model.load_other_parameter({k: v.to(model.device) if torch.is_tensor(v) else v for k, v in other.items()})
     try:
         model.load_state_dict(content["state_dict"])
     except RuntimeError as error:

@@ -1,6 +1,7 @@
 """RecBole's `Dataset`, read strictly, with the files' own split if they have one, and with modalities."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,60 +9,85 @@ import numpy as np
 import pandas as pd
 import recbole.data.dataset
 import torch
+from pandas.io.parsers.readers import STR_NA_VALUES
 from recbole.data.interaction import Interaction, cat_interactions
 from recbole.utils import FeatureSource, FeatureType
 from torch import Tensor
 
-from recbole_mm.bridge.config import require_folder
+from recbole_mm.bridge.config import changed, dataset_file, require_folder
 from recbole_mm.bridge.neighbours import item_neighbours
+from recbole_mm.bridge.settings import is_interval
 from recbole_mm.data.atomic import Dialect, read_cells, read_columns
 from recbole_mm.data.cache import digest
-from recbole_mm.data.layouts import PHASES, SPLIT, read_interactions
+from recbole_mm.data.layouts import PHASES, SPLIT, interaction_files, read_interactions
 from recbole_mm.data.modality import Modality
 from recbole_mm.data.modality_files import ModalityFiles
-from recbole_mm.errors import UserError, suggestion
+from recbole_mm.errors import UserError, listing, suggestion
 
 logger = logging.getLogger(__name__)
 
 
 class Dataset(recbole.data.dataset.Dataset):
-    """Users, items and split come from the interactions alone. Modalities are read afterwards, for those items."""
+    """Users, items and split are RecBole's. Modalities are read afterwards, for those items."""
 
     uid_field: str
     iid_field: str
     _rest_fields: list[str]
 
     def _load_data(self, token: str, dataset_path: str) -> None:
-        config = self.config
-        self.folder = Path(dataset_path)
+        config, parts = self.config, self.config["benchmark_filename"]
+        self.folder, self.dialect = Path(dataset_path), Dialect.of(config.final_config_dict)
         require_folder(self.folder)
-        self.dialect = Dialect(
-            self.uid_field, self.iid_field, config["field_separator"], config["seq_separator"], config["encoding"]
-        )
         self._shared: dict[str, Any] = {}  # one for this dataset and its splits
-        self.benchmark_filename_list = None  # RecBole would skip its filters
+        self.benchmark_filename_list = None  # such files are told apart by `SPLIT` here
+        self.keeps_named_files = bool(parts) and not config["rework_split_files"]
+        self.interaction_files = interaction_files(self.folder, self.dialect, parts)
+        written = dataset_file(self.folder).get("about", {}).get("written", ())
+        self.files_read = [*self.interaction_files, *(self.folder / name for name in written)]
 
-        filtered = set(config["val_interval"] or ())
+        filtered = set() if self.keeps_named_files else set(config["val_interval"] or ())
         needed = filtered | set(config["threshold"] or ())
-        if config["eval_args"]["order"] == "TO" or config["rm_dup_inter"]:
+        if config["eval_args"]["order"] == "TO" and not self.keeps_named_files:
             needed.add(self.time_field)
-        listed, _ = self._get_load_and_unload_col("inter")
-        frame = read_interactions(
-            self.folder, self.dialect, None if listed is None else listed | needed, config["benchmark_filename"]
-        )
+        listed = self._listed("inter")
+        frame = read_interactions(self.folder, self.dialect, None if listed is None else listed | needed, parts)
+        unloaded = set((config["unload_col"] or {}).get("inter", ())) - needed - {self.uid_field, self.iid_field}
+        frame = frame.drop(columns=list(unloaded), errors="ignore")
+        self.has_validation = 1 in self.interaction_files.values() or (SPLIT in frame and (frame[SPLIT] == 1).any())
+        self._all_items = frame[self.iid_field].unique().tolist()
         for setting, keep in (("items_with", True), ("items_without", False)):
             for column, tokens in (config[setting] or {}).items():
                 frame = frame[frame[self.iid_field].isin(self._items_with(column, tokens)) == keep]
         self.inter_feat = self._declared(frame.reset_index(drop=True), FeatureSource.INTERACTION)
         self.user_feat, self.item_feat = (
-            self._filter_table(source, field, filtered - set(frame))
+            self._side_table(source, field, filtered - set(frame))
             for source, field in ((FeatureSource.USER, self.uid_field), (FeatureSource.ITEM, self.iid_field))
         )
         for name in needed - set(self.field2type):
-            if name != self.time_field or config["eval_args"]["order"] == "TO":
-                raise UserError(
-                    f"The settings need a column {name!r} that {self.folder} lacks.{suggestion(name, self.field2type)}"
-                )
+            raise UserError(
+                f"The settings need a column {name!r} that {self.folder} lacks.{suggestion(name, self.field2type)}"
+            )
+        self.config = changed(config, self._column_settings(filtered))
+
+    def _listed(self, source: str) -> set[str] | None:
+        """The columns of a file that `load_col` names, or None for all."""
+        columns = self.config["load_col"]
+        return None if columns is None or columns.get(source) == "*" else set(columns.get(source) or ())
+
+    def _column_settings(self, filtered: Iterable[str]) -> dict[str, Any]:
+        """The settings that name columns, checked against those that were read."""
+        filters = {}
+        for name in filtered:
+            value, is_number = self.config["val_interval"][name], self.field2type[name] == FeatureType.FLOAT
+            if not (is_interval(value) if is_number else isinstance(value, list)):
+                form = 'an interval such as "[4,inf)"' if is_number else "a list of the tokens to keep"
+                raise UserError(f"Setting val_interval: {name} needs {form}, not {value!r}.")
+            filters[name] = str(value).replace("'", "") if is_number else list(map(str, value))
+        scaled = self.config["normalize_field"] or []
+        if others := [name for name in scaled if name not in self.inter_feat]:
+            logger.warning("normalize_field has no effect on %s: it scales columns of interactions.", listing(others))
+        kept = [name for name in scaled if name not in others and name not in (self.config["threshold"] or ())]
+        return {"val_interval": filters, "normalize_field": kept or None}
 
     def _items_with(self, column: str, tokens: list[str]) -> pd.Series:
         table = self.dialect.open(self.folder / f"{self.folder.name}.item", self.iid_field)
@@ -91,21 +117,49 @@ class Dataset(recbole.data.dataset.Dataset):
                 frame[name] = frame[name].astype(object)
         return frame
 
-    def _filter_table(self, source: FeatureSource, id_field: str, fields: set[str]) -> pd.DataFrame | None:
-        """The columns of `.user` or `.item` that `val_interval` filters on. Nothing else there may remove a row."""
-        path = self.folder / f"{self.folder.name}.{source.value}"
-        if not (fields and path.is_file()):
+    def _side_table(self, source: FeatureSource, id_field: str, filtered: set[str]) -> pd.DataFrame | None:
+        """The ids of `.user` or `.item`, if `load_col` lists the file, with the columns that `val_interval` names."""
+        path, is_listed = self.folder / f"{self.folder.name}.{source.value}", self._listed(source.value) != set()
+        if not ((filtered or is_listed) and path.is_file()):
             return None
         table = self.dialect.open(path, id_field)
-        names = [name for name in fields if name in table]
-        return self._declared(read_columns(table, [id_field], names).reset_index(drop=True), source) if names else None
+        names = [name for name in filtered if name in table and not table.type_of(name).endswith("seq")]
+        if not (names or is_listed):
+            return None
+        self.files_read.append(path)
+        frame = read_columns(table, [id_field], names).drop_duplicates(id_field)
+        return self._declared(frame.reset_index(drop=True), source)
 
-    def _filter_by_inter_num(self) -> None:
-        """Before the k-core, keep one row of each repeated pair: a second would leak into another split."""
-        self.user_feat = self.item_feat = None
-        self.feat_name_list = ["inter_feat"]
-        for name in [name for name in self.field2type if name not in self.inter_feat]:
-            del self.field2type[name]
+    def _init_alias(self) -> None:
+        """Ids that only a further file has never become candidates, as they do in RecBole."""
+        self.alias = {"user_id": np.array([self.uid_field]), "item_id": np.array([self.iid_field])}
+        self._rest_fields = [name for name in self.token_like_fields if name not in (self.uid_field, self.iid_field)]
+
+    def _preload_weight_matrix(self) -> None:
+        """Such vectors are a modality."""
+
+    def _data_filtering(self) -> None:
+        if self.keeps_named_files:
+            self._drop_repeats()
+        else:
+            self._remove_duplication()
+            self._filter_by_field_value()
+            rows = len(self.inter_feat)
+            self._filter_inter_by_user_or_item()
+            if lost := rows - len(self.inter_feat):
+                logger.warning(
+                    "%s: left out %d interactions whose user or item is not in the loaded .user or .item file, or was "
+                    "filtered from it. filter_inter_by_user_or_item=false keeps them.",
+                    *(self.dataset_name, lost),
+                )
+            self._drop_repeats()
+            self._filter_by_inter_num()
+        if self.inter_feat.empty:
+            raise UserError(f"Nothing of {self.dataset_name} is left after the filters on values, items and counts.")
+        self.inter_feat.reset_index(drop=True, inplace=True)
+
+    def _drop_repeats(self) -> None:
+        """Keep one row of each repeated pair: a second would leak into another split."""
         frame = self.inter_feat
         earliest_first = frame.sort_values([name for name in (SPLIT, self.time_field) if name in frame], kind="stable")
         repeats = earliest_first.index[earliest_first.duplicated([self.uid_field, self.iid_field])]
@@ -114,14 +168,20 @@ class Dataset(recbole.data.dataset.Dataset):
                 "%s: left out %d repeated interactions, keeping the first of each.", self.dataset_name, len(repeats)
             )
             frame.drop(repeats, inplace=True)
-        super()._filter_by_inter_num()
-        if frame.empty:
-            raise UserError(f"Nothing of {self.dataset_name} is left after the filters on values, items and counts.")
 
     def _remap_ID_all(self) -> None:
+        """Number the ids, those of the listed side tables too, and let the tables go: RecBole joins them to batches."""
         self._labels = torch.tensor(self.inter_feat.pop(SPLIT).to_numpy()) if SPLIT in self.inter_feat else None
+        self.user_feat = None if self._listed("user") == set() else self.user_feat
+        self.item_feat = None if self._listed("item") == set() else self.item_feat
+        self.field2type = {name: kind for name, kind in self.field2type.items() if name in self.inter_feat}
         self._rest_fields = [name for name in self._rest_fields if name in self.field2type]
         super()._remap_ID_all()
+        self.user_feat = self.item_feat = None
+        self.feat_name_list = ["inter_feat"]
+        for field in (self.uid_field, self.iid_field):
+            if odd := sorted(STR_NA_VALUES & self.field2token_id[field].keys()):
+                logger.warning("%s: %s count as ids. Stock RecBole takes them for gaps.", field, listing(odd, 3))
 
     def _dataframe_to_interaction(self, data: pd.DataFrame) -> Interaction:
         interaction = super()._dataframe_to_interaction(data)
@@ -140,13 +200,17 @@ class Dataset(recbole.data.dataset.Dataset):
     @property
     def split_rule(self) -> Any:
         rule = self.config["eval_args"]["split"]
-        if rule != "auto":
+        if rule != "auto" and not self.keeps_named_files:
             return rule
         return {"RS": [0.8, 0.1, 0.1]} if self._labels is None else "the files' own"
 
     def _split(self) -> list[Interaction]:
         rule = self.split_rule
         if isinstance(rule, dict):
+            if self.config["eval_args"]["order"] == "TO":
+                times = self.inter_feat[self.time_field]
+                if times.nunique() > times.astype(np.float32).nunique():
+                    logger.warning("Times keep their precision. Stock RecBole rounds them, and may split otherwise.")
             self.config["eval_args"] = (arguments := self.config["eval_args"]) | {"split": rule}
             parts = [part.inter_feat for part in super().build()]
             self.config["eval_args"] = arguments
@@ -154,9 +218,10 @@ class Dataset(recbole.data.dataset.Dataset):
         else:
             self._change_feat_format()
             assert self._labels is not None
-            labels = self._labels if (self._labels == 1).any() else self._carve_validation(self._labels)
+            carves = not self.has_validation and self.config["valid_share"] > 0
+            labels = self._carve_validation(self._labels) if carves else self._labels
             parts = [self.inter_feat[(labels == label).nonzero().flatten()] for label in range(len(PHASES))]
-            wanted = [True, self.config["holdout"] != "none", self.config["holdout"] == "both"]
+            wanted = [True, carves and self.config["holdout"] != "none", self.config["holdout"] == "both"]
         if self.config["protocol"] == "paper":
             trained = parts[0][self.uid_field]
             parts = [part[torch.isin(part[self.uid_field], trained).nonzero().flatten()] for part in parts]
@@ -178,6 +243,7 @@ class Dataset(recbole.data.dataset.Dataset):
         chosen = spare.index.to_numpy()[torch.randperm(len(spare)).numpy()][
             : max(1, round(self.config["valid_share"] * len(rows)))
         ]
+        logger.info("%s has no validation split, so %d training rows form one (valid_share).", self.folder, len(chosen))
         return labels.index_fill(0, rows[chosen], 1)
 
     def _held_out(self, parts: list[Interaction]) -> list[Interaction]:
@@ -205,15 +271,39 @@ class Dataset(recbole.data.dataset.Dataset):
         return digest(self.id_maps(), *(np.sort(keys.numpy()) for keys in pairs))
 
     def modality_files(self) -> ModalityFiles:
+        config = self.config
         return ModalityFiles(
-            self.folder, self.dialect, pd.Index(self.id_maps()["items"]), self.config["modality_columns"]
+            self.folder,
+            self.dialect,
+            pd.Index(self.id_maps()["items"]),
+            config["modality_columns"],
+            config["modality_files"],
+            config["alias_of_item_id"] or (),
+            {
+                name: listed
+                for name in config["additional_feat_suffix"] or ()
+                if (listed := list(self._listed(name) or ()))
+            },
+            config["extra_feature_rows"],
+            self._all_items,
         )
+
+    def modality_names(self) -> list[str]:
+        """The modalities that `modalities` names, or else the folder's and the sequences that `load_col` lists."""
+        if self.config["modalities"] is not None:
+            return self.config["modalities"]
+        names, listed = self.modality_files().available(), self._listed("item")
+        if listed != set() and (path := self.folder / f"{self.folder.name}.item").is_file():
+            table, taken = self.dialect.open(path, self.dialect.item), self.config["modality_columns"].values()
+            columns = [name for name in table.names if name not in taken and (listed is None or name in listed)]
+            names += [name for name in columns if table.type_of(name).endswith("_seq")]
+        return sorted(set(names))
 
     def modalities(self) -> dict[str, Modality]:
         """The modalities that the settings choose, read on first use."""
         if "modalities" not in self._shared:
-            files, names = self.modality_files(), self.config["modalities"]
-            modalities = {name: files.read(name) for name in (files.available() if names is None else names)}
+            files = self.modality_files()
+            modalities = {name: files.read(name) for name in self.modality_names()}
             if self.config["shuffle_modalities"]:
                 modalities = {
                     name: modality.shuffled(self.config["split_seed"]) for name, modality in modalities.items()

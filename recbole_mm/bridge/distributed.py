@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from recbole_mm.errors import UserError
+from recbole_mm.bridge import devices
 
 T = TypeVar("T")
 
@@ -19,18 +19,26 @@ def join(config: Any) -> dict[str, Any]:
     RecBole's own step needs GPUs, and listens on every address of the machine.
     """
     local_rank, ip, port, size = config["local_rank"], config["ip"], int(config["port"]), config["world_size"]
-    rank, device = local_rank + config["offset"], torch.device("cpu")
-    if config["use_gpu"] and config["gpu_id"] != "" and torch.cuda.is_available():
-        if config["nproc"] > torch.cuda.device_count():
-            raise UserError(f"Setting nproc={config['nproc']}: only {torch.cuda.device_count()} GPUs are visible.")
-        torch.cuda.set_device(device := torch.device("cuda", local_rank))
-    if size == config["nproc"]:
-        for library in ("GLOO", "NCCL"):
+    rank, device = local_rank + config["offset"], devices.choose(config, local_rank)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if os.name == "nt":  # torch has no libuv there, and takes over no socket
+        options: dict[str, Any] = {"use_libuv": False}
+    else:
+        options = {"master_listen_fd": None if rank else socket.create_server((ip, port)).detach()}
+        for library in ("GLOO", "NCCL") if size == config["nproc"] else ():
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback
-    listener = None if rank else socket.create_server((ip, port)).detach()
-    store = dist.TCPStore(socket.gethostbyname(ip), port, size, is_master=rank == 0, master_listen_fd=listener)
+    store = dist.TCPStore(socket.gethostbyname(ip), port, size, is_master=rank == 0, **options)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
     return {"device": device, "single_spec": False} | ({"state": "error", "show_progress": False} if rank else {})
+
+
+def leave(is_orderly: bool = True) -> None:
+    """Leave the group. NCCL waits for the other processes to do the same, unless the group is aborted."""
+    if dist.is_initialized() and not is_orderly and dist.get_backend() == "nccl":
+        dist.distributed_c10d._abort_process_group()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def copy_from_first(model: torch.nn.Module) -> None:

@@ -40,7 +40,7 @@ class EpochTrainer(stock.Trainer):
     def __init__(self, config: Any, model: Any) -> None:
         # RecBole's wrapper for several processes needs GPUs, so we average the gradients ourselves.
         super().__init__(changed(config, {"single_spec": True}), model)
-        self.config, self.is_alone = config, config["single_spec"]
+        self.is_alone = config["single_spec"]
         self.is_first = self.is_alone or torch.distributed.get_rank() == 0
         self.train_data: Any = None
         ops.keep_freed_memory()

@@ -57,6 +57,10 @@ def build_model(config: Any, data: Data, to_train: bool = False) -> Any:
     return model
 
 
+def is_servable(model: Any) -> bool:
+    return isinstance(model, EmbeddingModel | LightGCN | BPR)
+
+
 @torch.no_grad()
 def domain_embeddings(model: Any, data: Data) -> dict[str, tuple[Tensor, Tensor]] | None:
     """User and item vectors whose dot products are the model's scores, or None if it does not score that way.
@@ -86,7 +90,5 @@ def load_data_and_model(model_file: str) -> tuple[Any, ...]:
     config = restore_config(content["config"])
     data = load_data(config)
     model = build_model(config, data)
-    checkpoint.restore(
-        model, checkpoint.load(model_file, config["device"]) if config["device"].type != "cpu" else content
-    )
+    checkpoint.restore(model, content)
     return config, model.eval(), data.dataset, data.train, data.valid, data.test

@@ -18,6 +18,8 @@ from recbole_mm.data.layouts import PHASES
 from recbole_mm.errors import UserError
 from recbole_mm.models.base import EmbeddingModel
 
+AUTOMATIC_BATCH = 4096  # RecBole's default for `eval_batch_size`, which would rank one user at a time
+
 _SCORES_PER_BATCH = 1 << 21
 
 
@@ -86,8 +88,8 @@ class FullSortLoader(FullSortEvalDataLoader):
         self.uid_list = torch.from_numpy(np.flatnonzero(self.uid2items_num))
         self.user_df = Interaction({self.uid_field: self.uid_list})
         self.sample_size, self.is_sequential = len(self.uid_list), False
-        if issubclass(config.model_class, EmbeddingModel):  # RecBole's default would rank one user at a time
-            config = changed(config, {"eval_batch_size": max(config["eval_batch_size"], _SCORES_PER_BATCH)})
+        if issubclass(config.model_class, EmbeddingModel) and config["eval_batch_size"] == AUTOMATIC_BATCH:
+            config = changed(config, {"eval_batch_size": _SCORES_PER_BATCH})
         AbstractDataLoader.__init__(self, config, dataset, sampler)
 
 
@@ -95,6 +97,8 @@ def create_loader(stock_class: Any, phase: str, config: Any, dataset: Any, sampl
     """The loader of one split. `stock_class` is what RecBole would take."""
     if stock_class is FullSortEvalDataLoader:
         stock_class = FullSortLoader
+    if phase != "train":  # the first process scores all rows
+        config = changed(config, {"single_spec": True})
     if phase == "train" and config["max_steps_per_epoch"]:
         # A step costs as much as the whole graph, so only a batch that grows with the data keeps an epoch linear.
         least = math.ceil(len(dataset) / config["max_steps_per_epoch"])

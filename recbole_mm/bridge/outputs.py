@@ -13,7 +13,7 @@ from recbole_mm.bridge.two_domains import domains_of
 from recbole_mm.data.atomic import read_cells
 from recbole_mm.data.cache import Arrays
 from recbole_mm.data.encoders import TFIDF
-from recbole_mm.data.layouts import read_interactions
+from recbole_mm.data.layouts import read_seen
 from recbole_mm.errors import UserError
 from recbole_mm.models import item_links
 from recbole_mm.serving.links import Links
@@ -40,16 +40,12 @@ def ranking_arrays(ranking: Ranking) -> Arrays:
 def _known(dataset: Any) -> tuple[Ragged, np.ndarray]:
     """Each user's items and their splits, numbered without padding."""
     fields = dataset.uid_field, dataset.iid_field
-    parts = [[part.inter_feat[field].numpy() for field in fields] for part in (*dataset.build(), dataset)]
-    if dataset.config["val_interval"]:  # a film that was rated too low to train on has still been seen
-        dialect, ids = dataset.dialect, dataset.id_maps()
-        rows = read_interactions(dataset.folder, dialect, (), dataset.config["benchmark_filename"])
-        users, items = (
-            pd.Index(ids["users"]).get_indexer(rows[dialect.user]),
-            pd.Index(ids["items"]).get_indexer(rows[dialect.item]),
-        )
-        kept = (users > 0) & (items > 0)
-        parts[FILTERED] = [users[kept], items[kept]]
+    parts = [np.stack([part.inter_feat[field].numpy() for field in fields]) for part in (*dataset.build(), dataset)]
+    config, ids = dataset.config, dataset.id_maps().values()
+    for rows in read_seen(dataset.folder, dataset.dialect, config["benchmark_filename"], bool(config["val_interval"])):
+        # A film that was rated too low to train on has still been seen.
+        pairs = np.stack([pd.Index(side).get_indexer(rows[name]) for side, name in zip(ids, rows, strict=True)])
+        parts[FILTERED] = np.concatenate([parts[FILTERED], pairs[:, (pairs > 0).all(axis=0)]], axis=1)
     users, items = np.concatenate(parts, axis=1) - 1
     splits = np.arange(len(parts), dtype=np.int8).repeat([len(part[0]) for part in parts])
     _, firsts = np.unique(users * dataset.item_num + items, return_index=True)

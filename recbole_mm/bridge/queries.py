@@ -11,6 +11,8 @@ from recbole_mm.bridge.loaders import ItemLists
 from recbole_mm.bridge.two_domains import domains_of
 from recbole_mm.data.layouts import PHASES
 
+NOT_VALIDATED = "no validation: the last epoch was used"
+
 
 def _matrix(rows: list[np.ndarray], n_items: int) -> csr_array:
     offsets = np.cumsum([0, *map(len, rows)])
@@ -98,6 +100,7 @@ def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:
         )
         masked = "training and validation items" if paper else masked
     limit, parts = config["max_valid_users"], domains_of(dataset).values()
+    is_validated = config["eval_step"] and len(dataset.build()[1])
     is_sampled = limit and any(part.user_num - 1 > limit for part in parts)
     return {
         "name": config["protocol"],
@@ -106,5 +109,5 @@ def describe_protocol(config: Any, dataset: Any) -> dict[str, Any]:
         "holdout": config["holdout"],
         "candidates": candidates,
         "masked": "nothing" if config["repeatable"] else masked,
-        "selected_by": f"validation {config['valid_metric'].lower()}",
+        "selected_by": f"validation {config['valid_metric'].lower()}" if is_validated else NOT_VALIDATED,
     } | ({"max_valid_users": limit} if is_sampled else {})

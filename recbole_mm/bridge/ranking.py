@@ -14,8 +14,10 @@ from torch import Tensor
 
 from recbole_mm import ops
 from recbole_mm.bridge.config import changed
+from recbole_mm.bridge.loaders import AUTOMATIC_BATCH
 from recbole_mm.bridge.queries import Queries
 from recbole_mm.errors import UserError
+from recbole_mm.models.base import EmbeddingModel
 
 _SCORES_PER_BATCH = {"cpu": 1 << 22, "cuda": 1 << 27}
 _QUERIES_PER_BATCH = 192  # with fewer, a matrix product is bound by reading the items
@@ -73,6 +75,14 @@ class Ranker:
             scores[positives] = scores[positives].nextafter(scores.new_tensor(-math.inf))
         return scores
 
+    def _queries_per_batch(self, n_items: int) -> int:
+        scores = self.config["eval_batch_size"]
+        if scores == AUTOMATIC_BATCH and issubclass(self.config.model_class, EmbeddingModel):
+            scores = max(_SCORES_PER_BATCH[self.device.type], min(_QUERIES_PER_BATCH * n_items, _MOST_SCORES))
+        elif scores == AUTOMATIC_BATCH:  # some of RecBole's models hold a vector for each score
+            scores = _SCORES_PER_BATCH["cpu"]
+        return max(1, scores // n_items)
+
     @torch.no_grad()
     def rank(self, model: Any, queries: Queries) -> Ranking:
         """Rank with a model that is in evaluation mode."""
@@ -81,8 +91,7 @@ class Ranker:
         if k >= n_items:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
         collector = Collector(self.config)
-        step = max(_SCORES_PER_BATCH[self.device.type], self.config["eval_batch_size"]) // n_items
-        step = max(1, step, min(_QUERIES_PER_BATCH, _MOST_SCORES // n_items))
+        step = self._queries_per_batch(n_items)
         values = torch.empty((n_queries, k), device=self.device)
         items = torch.empty_like(values, dtype=torch.long)
         for start in range(0, n_queries, step):

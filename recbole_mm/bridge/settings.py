@@ -1,7 +1,6 @@
 """The types and ranges of the settings that every run has."""
 
 import os
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -38,13 +37,35 @@ def _metric(name: str) -> str:
     return name
 
 
+def is_interval(value: Any) -> bool:
+    """Whether RecBole reads it as one or more intervals, such as "[1,2];[5,inf)"."""
+    for part in map(str.strip, str(value).replace("'", "").split(";")):
+        try:
+            low, high = map(float, part[1:-1].split(","))
+        except ValueError:
+            return False
+        if not (part[0] in "[(" and part[-1] in "])" and low <= high):
+            return False
+    return True
+
+
 def _intervals(value: Any) -> Any:
-    number = r"\s*[-+]?(inf|[\d.]+(e[-+]?\d+)?)\s*"
-    if value is not None and not all(
-        re.fullmatch(rf"\s*[\[(]{number},{number}[\])]\s*", part) for part in str(value).split(";")
-    ):
+    if value is not None and not is_interval(value):
         raise ValueError('write an interval such as "[5,inf)"')
-    return value
+    return value and str(value).replace("'", "")
+
+
+def _gpus(value: Any) -> Any:
+    parts = [str(part) for part in _as_list(value) or () if part != ""]
+    if not all(map(str.isdecimal, parts)):
+        raise ValueError("give the number of a GPU, or several as in 2,3")
+    return ",".join(parts)
+
+
+def _learner(name: str) -> str:
+    if name.lower() not in ("adam", "adamw", "sgd", "adagrad", "rmsprop"):
+        raise ValueError("choose adam, adamw, sgd, adagrad or rmsprop. No model has sparse_adam's sparse gradients")
+    return name
 
 
 def _split(value: Any) -> Any:
@@ -56,11 +77,6 @@ def _split(value: Any) -> Any:
         ):
             return value
     raise ValueError("split must be auto, {RS: [train, valid, test]} or {LS: valid_and_test | valid_only | test_only}")
-
-
-def _unused(value: Any) -> None:
-    if value:
-        raise ValueError("recbole_mm does not use it. Item features load through `modalities`")
 
 
 def _domain(value: Any) -> Any:
@@ -77,20 +93,21 @@ Listed = BeforeValidator(_as_list)
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Mode = Annotated[str, Field(pattern=r"^(full|labeled|(uni|pop)[1-9]\d*)$")]
 Intervals = Annotated[Any, AfterValidator(_intervals)]
-Unused = Annotated[Any, AfterValidator(_unused)]
+Names = Annotated[list[str] | None, Listed]
+Columns = dict[str, Literal["*"] | Names] | None
 
 
 class _EvalArgs(BaseModel):
     model_config = ConfigDict(extra="forbid")
     split: Annotated[Any, AfterValidator(_split)]
-    group_by: Literal["user", "none", "None"] | None
+    group_by: Literal["user", "none", "None", "NONE"] | None
     order: Literal["RO", "TO"]
     mode: Mode | dict[Literal["valid", "test"], Mode]
 
 
 class _NegativeArgs(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    distribution: Literal["uniform", "popularity"] | None = "uniform"
+    distribution: Literal["uniform", "popularity", "None"] | None = "uniform"
     sample_num: PositiveInt = 1
     alpha: float = 1.0
     dynamic: bool = False
@@ -100,6 +117,9 @@ class _NegativeArgs(BaseModel):
 class RunSettings(Settings):
     seed: Seed
     use_gpu: bool
+    gpu_id: Annotated[str, BeforeValidator(_gpus)]
+    log_wandb: bool
+    checkpoint_dir: Annotated[str, BeforeValidator(str)]
     nproc: Annotated[int, Field(ge=1, le=64)]
     enable_amp: bool
     enable_scaler: bool
@@ -114,20 +134,30 @@ class RunSettings(Settings):
     train_batch_size: PositiveInt
     max_steps_per_epoch: PositiveInt | None
     train_neg_sample_args: _NegativeArgs | None
-    learner: Annotated[str, Field(pattern=r"^(?i)(adam|adamw|sgd|adagrad|rmsprop|sparse_adam)$")]
+    learner: Annotated[str, AfterValidator(_learner)]
     learning_rate: PositiveFloat
     lr_decay: Annotated[Annotated[list[PositiveFloat], Field(min_length=2, max_length=2)] | None, Listed]
     weight_decay: NonNegativeFloat
     clip_grad_norm: dict[Literal["max_norm", "norm_type"], PositiveFloat] | None
 
     encoding: Annotated[str, AfterValidator(text_encoding)] | None
-    field_separator: Annotated[str, Field(min_length=1, max_length=1)]
+    field_separator: Annotated[str, Field(min_length=1)]
+    inter_file_name: str | None
+    load_col: Columns
+    unload_col: Columns
+    rework_split_files: bool
+    filter_inter_by_user_or_item: bool | None
+    threshold: Annotated[dict[str, float], Field(min_length=1, max_length=1)] | None
+    normalize_field: Names
+    normalize_all: bool | None
     benchmark_filename: Annotated[Annotated[list[str], Field(min_length=2, max_length=3)] | None, Listed]
     user_inter_num_interval: Intervals
     item_inter_num_interval: Intervals
     val_interval: dict[str, Any] | None
     rm_dup_inter: Literal["first", "last"] | None
-    modalities: Annotated[list[str] | None, Listed]
+    modalities: Names
+    modality_files: dict[str, str]
+    extra_feature_rows: Literal["first", "last"] | None
     modality_columns: dict[str, str]
     shuffle_modalities: bool
     items_with: dict[str, Annotated[list[str], Listed]] | None
@@ -136,16 +166,17 @@ class RunSettings(Settings):
     target_domain: Domain
     user_link_file_path: Annotated[str, AfterValidator(os.path.abspath)] | None
     domain: Literal["joined", "source", "target"]
-    preload_weight: Unused
-    alias_of_item_id: Unused
+    additional_feat_suffix: Names
+    alias_of_item_id: Names
 
     eval_args: _EvalArgs
     split_seed: Seed
-    valid_share: Annotated[float, Field(gt=0, lt=1)]
+    valid_share: Annotated[float, Field(ge=0, lt=1)]
     holdout: Literal["both", "valid", "none"]
     protocol: Literal["recbole", "paper"]
     metrics: Annotated[list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), Listed]
     topk: Annotated[list[PositiveInt], Field(min_length=1), Listed]
+    repeatable: bool
     valid_metric: str | None
     max_valid_users: PositiveInt | None
     eval_batch_size: PositiveInt
@@ -159,12 +190,22 @@ class RunSettings(Settings):
             names += [f"{metric}@{k}" for k in sorted(self.topk, reverse=True)] if has_cutoff else [metric]
         return names
 
+    @model_validator(mode="before")
+    @classmethod
+    def _measure_the_valid_metric(cls, values: dict[str, Any]) -> dict[str, Any]:
+        name, _, cutoff = str(values["valid_metric"]).partition("@")
+        metrics, topk = _as_list(values["metrics"]), _as_list(values["topk"])
+        if name.lower() in metric_types and isinstance(metrics, list) and isinstance(topk, list):
+            values["metrics"] = metrics + [name] * (name.lower() not in [str(metric).lower() for metric in metrics])
+            values["topk"] = topk + [cutoff] * (cutoff.isdecimal() and cutoff not in map(str, topk))
+        return values
+
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
         if bool(self.source_domain) != bool(self.target_domain):
             raise ValueError("Set both source_domain and target_domain, or neither")
-        if self.nproc > 1 and (self.enable_amp or self.enable_scaler):
-            raise ValueError("Setting nproc: training in several processes has no enable_amp or enable_scaler")
+        if self.normalize_field and self.normalize_all:
+            raise ValueError("Set normalize_field or normalize_all, not both")
         if self.valid_metric and self.valid_metric.lower() not in self.metric_names():
             raise ValueError(
                 f"Setting valid_metric={self.valid_metric!r}: metrics and topk give {listing(self.metric_names())}"

@@ -24,6 +24,7 @@ from recbole_mm.bridge.domain_loaders import scored_domains
 from recbole_mm.bridge.epochs import EpochTrainer
 from recbole_mm.bridge.queries import queries_of
 from recbole_mm.bridge.ranking import Ranker, Ranking
+from recbole_mm.bridge.stopping import is_exhausted
 from recbole_mm.data.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,11 @@ class Progress:
     best_epoch: int = 0
     best_valid_result: dict[str, Any] | None = None
     stopped: bool = False
+    chosen: dict[str, float] = field(default_factory=dict)  # the model's `open_choices`, once training has ended
+
+
+def _flat(results: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {f"{domain}/{name}".lstrip("/"): value for domain, part in results.items() for name, value in part.items()}
 
 
 class Trainer(EpochTrainer):
@@ -60,14 +66,41 @@ class Trainer(EpochTrainer):
         start = perf_counter()
         measure = partial(self._measure, valid_data)
         results = measure() if self.is_alone else distributed.from_first(measure)
-        score = float(np.mean([metrics[self.valid_metric] for metrics in results.values()]))
+        score = self._score(results)
+        self.wandblogger.log_metrics(_flat(results) | {"valid_step": epoch}, head="valid")
         self.tensorboard.add_scalar(f"valid/{self.valid_metric}", score, epoch)
         self.cur_step += 1
         if score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score:
             self.best_valid_score, self.cur_step = score, 0
             self.progress.best_epoch, self.progress.best_valid_result = epoch, self._rounded(results)
-        self.progress.stopped = self.cur_step > self.stopping_step
         return {"valid_score": score, "valid_seconds": perf_counter() - start}
+
+    def _score(self, results: dict[str, dict[str, float]]) -> float:
+        return float(np.mean([metrics[self.valid_metric] for metrics in results.values()]))
+
+    def _is_exhausted(self) -> bool:
+        sign = 1 if self.valid_metric_bigger else -1
+        scores = [sign * record["valid_score"] for record in self.progress.epochs if "valid_score" in record]
+        return is_exhausted(scores, self.cur_step, self.stopping_step)
+
+    def _choose(self, valid_data: Any, saved: bool) -> None:
+        """Give each of the model's `open_choices` the value with which the best epoch validates best."""
+        content = checkpoint.load(self.saved_model_file) if saved else None
+        if content:
+            checkpoint.restore(self.model, content)
+        sign = 1 if self.valid_metric_bigger else -1
+        for name, values in self.model.open_choices.items():
+            outcomes = {}
+            for value in values:
+                setattr(self.model, name, value)
+                outcomes[value] = self._measure(valid_data)
+            best = self.progress.chosen[name] = max(values, key=lambda value: sign * self._score(outcomes[value]))
+            setattr(self.model, name, best)
+            self.best_valid_score = self._score(outcomes[best])
+            self.progress.best_valid_result = self._rounded(outcomes[best])
+            logger.info("Validation chose %s=%g: %s %.4f", name, best, self.valid_metric, self.best_valid_score)
+        if content:
+            checkpoint.save(Path(self.saved_model_file), self, content["epoch"], optimizer=content.get("optimizer"))
 
     def fit(
         self,
@@ -86,6 +119,9 @@ class Trainer(EpochTrainer):
             distributed.copy_from_first(self.model)
         validating = bool(valid_data) and self.eval_step > 0
         warmup = getattr(self.model, "warmup_epochs", 0)
+        choices = getattr(self.model, "open_choices", {}) if validating else {}
+        for name, values in choices.items():
+            setattr(self.model, name, values[0])
         bar = tqdm(
             initial=self.start_epoch,
             total=self.epochs,
@@ -103,11 +139,14 @@ class Trainer(EpochTrainer):
                 elif epoch > warmup and (epoch % self.eval_step == 0 or epoch == self.epochs):
                     record |= self._validate(valid_data, epoch)
                 progress.epochs.append(record)
+                progress.stopped = self._is_exhausted()
                 if saved and self.is_first:
                     self._save(epoch)
                 self._report(record, bar, verbose)
                 if callback_fn and "valid_score" in record:
                     callback_fn(epoch - 1, record["valid_score"])
+        if choices and self.is_first:
+            self._choose(valid_data, saved)
         ops.release_freed_memory()
         self.best_valid_result = progress.best_valid_result
         return self.best_valid_score, self.best_valid_result
@@ -158,12 +197,12 @@ class Trainer(EpochTrainer):
 
     def resume(self, path: Path, train_data: Any) -> None:
         """Take up the state of a run folder's last checkpoint."""
-        content = checkpoint.load(path, self.device)
+        content = checkpoint.load(path)
         checkpoint.restore(self.model, content)
         self.optimizer.load_state_dict(content["optimizer"])
         self.start_epoch, self.cur_step = content["epoch"] + 1, content["cur_step"]
         self.best_valid_score, self.progress = content["best_valid_score"], Progress(**content["progress"])
-        self.progress.stopped = self.cur_step > self.stopping_step
+        self.progress.stopped = self._is_exhausted() or (self.progress.stopped and self.cur_step > self.stopping_step)
         if self.folder and self.progress.best_epoch == self.start_epoch:
             checkpoint.save(self.folder.best, self, content["epoch"])
         states = content["random"]
@@ -198,12 +237,12 @@ class Trainer(EpochTrainer):
         if not self.is_first:
             return None
         if load_best_model:
-            checkpoint.restore(self.model, checkpoint.load(model_file or self.saved_model_file, self.device))
+            checkpoint.restore(self.model, checkpoint.load(model_file or self.saved_model_file))
         if not eval_data:
             return None
-        result = self._rounded(self._measure(eval_data))
-        self.wandblogger.log_eval_metrics(result, head="eval")
-        return result
+        results = self._measure(eval_data)
+        self.wandblogger.log_eval_metrics(_flat(results), head="eval")
+        return self._rounded(results)
 
 
 class _NCLTrainer(stock.NCLTrainer, Trainer):

@@ -10,7 +10,16 @@ from recbole_mm.data.files import read_yaml
 from recbole_mm.data.shipped import PROPERTIES
 
 # They change where a run happens and what it prints, not what it learns.
-_INCIDENTAL = {"data_path", "checkpoint_dir", "state", "show_progress", "use_gpu", "gpu_id", "log_wandb"}
+_INCIDENTAL = {
+    "data_path",
+    "checkpoint_dir",
+    "state",
+    "show_progress",
+    "use_gpu",
+    "gpu_id",
+    "log_wandb",
+    "wandb_project",
+}
 _TRAINING = {
     *training_arguments,
     "lr_decay",

@@ -10,8 +10,10 @@ import pandas as pd
 import torch
 from recbole.data.interaction import Interaction, cat_interactions
 
+from recbole_mm.bridge.config import DOMAINS
+from recbole_mm.bridge.data_fates import report_data_fates
 from recbole_mm.bridge.dataset import Dataset
-from recbole_mm.bridge.domain_config import DOMAINS, domain_config, has_two_domains
+from recbole_mm.bridge.domain_config import domain_config, has_two_domains
 from recbole_mm.data.atomic import read_columns
 from recbole_mm.data.cache import digest
 from recbole_mm.errors import UserError, listing
@@ -29,6 +31,14 @@ def domains_of(dataset: Any) -> dict[str, Any]:
 
 def open_dataset(config: Any) -> Any:
     """The dataset of one of our runs."""
+    dataset = _opened(config)
+    for name, part in () if config.is_restored else domains_of(dataset).items():
+        given = config.given() | set(config[f"{name or config['domain']}_domain"] or ())
+        report_data_fates(part, given, config.facts.takes_content and not name)
+    return dataset
+
+
+def _opened(config: Any) -> Any:
     if not has_two_domains(config):
         if is_cross_domain(config):
             raise UserError(

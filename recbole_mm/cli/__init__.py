@@ -1,5 +1,6 @@
 """The command line: parse, call one workflow, print its result or its error."""
 
+import io
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from recbole_mm import __version__
 from recbole_mm.cli import datasets, experiments, serving, training
 from recbole_mm.cli.command import parse_settings
-from recbole_mm.errors import UserError, listing, suggestion
+from recbole_mm.errors import UserError, interruptible, listing, suggestion
 
 COMMANDS = {
     "train": training.TRAIN,
@@ -63,8 +64,11 @@ def _dispatch(words: list[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv) or ["--help"])
+        with interruptible():
+            _dispatch(list(sys.argv[1:] if argv is None else argv) or ["--help"])
     except (UserError, ModuleNotFoundError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -59,7 +59,7 @@ def parse_settings(words: Sequence[str]) -> dict[str, Any]:
             if not isinstance(target, dict):
                 raise UserError(f"--{parent} is given twice.")
         value = text.replace("\\t", "\t") if name.endswith("_separator") else text
-        value = value if name.endswith(_TEXT_SETTINGS) or name == "dataset" else parse_value(text)
+        value = value if name.endswith(_TEXT_SETTINGS) or name in ("dataset", "gpu_id") else parse_value(text)
         if target.setdefault(name, value) is not value and target[name] != value:
             raise UserError(f"--{key} is given twice, with different values.")
     return settings

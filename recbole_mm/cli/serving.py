@@ -1,5 +1,6 @@
 """The commands that work from a finished run."""
 
+import io
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -66,6 +67,8 @@ def _recommend(arguments: Namespace) -> None:
     if arguments.output:
         print(f"Wrote {len(lists):,} rows to {arguments.output}")
     else:
+        if arguments.format != "table" and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         lists.print(sys.stdout, arguments.format)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from recbole_mm.data.results import doubt_about_epoch
+
 
 def result_table(result: dict[str, Any]) -> str:
     """A run's validation and test figures, under the protocol that made them."""
@@ -22,4 +24,6 @@ def result_table(result: dict[str, Any]) -> str:
         ]
     elif protocol["holdout"] == "none":
         lines.append("Trained on all the data, so nothing is left to score it on.")
+    if doubt := doubt_about_epoch(result):
+        lines.append(f"Note: {doubt}.")
     return "\n".join(lines)

@@ -1,16 +1,18 @@
 """RecBole's atomic files: tables whose header gives each column a type."""
 
+import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.io.parsers.readers import STR_NA_VALUES
 
 from recbole_mm.data.cache import Arrays, cached
 from recbole_mm.data.cells import parse_plain_numbers
@@ -24,6 +26,8 @@ MAX_WIDTH = 100_000
 
 T = TypeVar("T")
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -34,6 +38,15 @@ class Dialect:
     field_separator: str = "\t"
     seq_separator: str = " "
     encoding: str | None = None
+    inter_file: str | None = None
+    split_label: str = "x_label"
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        names = ["USER_ID_FIELD", "ITEM_ID_FIELD", "field_separator", "seq_separator", "encoding"]
+        names += ["inter_file_name", "inter_splitting_label"]
+        given = zip(cls.__dataclass_fields__, map(settings.get, names), strict=True)
+        return cls(**{field: str(value) for field, value in given if value})
 
     def open(self, path: Path, *required: str) -> Table:
         """Open a table whose header, typed or not, has the required columns."""
@@ -65,14 +78,29 @@ class Dialect:
 
 
 def read_columns(table: Table, ids: Sequence[str], others: Sequence[str]) -> pd.DataFrame:
-    """Read id columns, and other columns as numbers unless they are typed as tokens."""
-    frame = table.read([*ids, *others])
+    """Read id columns, and other columns as numbers unless they are typed as tokens.
+
+    As in RecBole, a row without an id is left out, and a missing number is NaN.
+    """
+    names = [*ids, *others]
+    has_rows = any(map(len, table.chunks(names)))
+    frame = table.read(names) if has_rows else pd.DataFrame(columns=names, dtype="string[pyarrow]")
+    if (no_id := (frame[list(ids)] == "").any(axis=1)).any():
+        logger.warning("%s: left out %d rows that lack an id, as on line %d.", table.path, no_id.sum(), no_id.idxmax())
+        frame = frame[~no_id].copy()
     for name in ids:
         table.ids(frame[name])
     for name in others:
         if not table.type_of(name).startswith("token"):
-            is_time = any(word in plain(name) for word in ("time", "date"))
-            frame[name] = table.times(frame[name]).astype(float) if is_time else table.numbers(frame[name])
+            cells, is_time = frame[name], any(word in plain(name) for word in ("time", "date"))
+            missing = cells.isin(STR_NA_VALUES)
+            if missing.any():
+                logger.warning(
+                    "%s: %d rows have no %s, as on line %d.", table.path, missing.sum(), name, missing.idxmax()
+                )
+            frame[name] = np.nan
+            if not missing.all():
+                frame.loc[~missing, name] = (table.times if is_time else table.numbers)(cells[~missing]).astype(float)
     return frame
 
 

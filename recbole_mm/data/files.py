@@ -4,8 +4,8 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,18 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_output(path: Path, is_earlier_output: Callable[[Path], bool], inputs: Iterable[object] = ()) -> None:
+    """Refuse to replace any file but an earlier output of the same kind, which this command does not read."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    if any(isinstance(other, Path) and other.exists() and other.samefile(path) for other in inputs):
+        raise UserError(f"{path} is an input of this command. Name another output.")
+    with suppress(ValueError, OSError):
+        if is_earlier_output(path):
+            return
+    raise UserError(f"{path} exists, and is no earlier output of this command. Name another output, or remove it.")
 
 
 def text_encoding(name: str) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from recbole_mm.errors import UserError
+from recbole_mm.errors import OutOfMemory
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -19,4 +19,4 @@ def free_memory() -> int:
 def require_memory(needed: float, what: str, advice: str, free: int | None = None) -> None:
     free = free_memory() if free is None else free
     if needed > free:
-        raise UserError(f"{what} needs at least {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {advice}")
+        raise OutOfMemory(f"{what} needs at least {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {advice}")

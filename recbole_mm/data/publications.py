@@ -1,12 +1,11 @@
 """What the shipped dataset YAMLs say about where a dataset is published."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from recbole_mm.data.files import read_yaml
 from recbole_mm.data.shipped import DATASET_CONFIGS, shipped_datasets
-from recbole_mm.errors import UserError, listing
+from recbole_mm.errors import UserError, listing, shell_word
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class MissingDataset(UserError):
     def at(cls, folder: Path, published: Publication) -> "MissingDataset":
         error = cls(
             f"The dataset {folder.name!r} is not in {folder.parent}. Set data_path, or fetch it with:\n"
-            f"  recbole-mm download --dataset={folder.name} --data_path={shlex.quote(str(folder.parent))}\n"
+            f"  recbole-mm download --dataset={folder.name} --data_path={shell_word(folder.parent)}\n"
             f"That gets {listing(published.files)} from {published.origin}"
         )
         error.folder = folder

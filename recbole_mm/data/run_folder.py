@@ -14,17 +14,17 @@ from filelock import FileLock, Timeout
 from recbole_mm.data.files import read_json, replacing, write_json
 from recbole_mm.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 _LOCK = ".lock"
 _PILOT = "pilot"
 
 
-def fresh_folder(label: str) -> Path:
-    """Create a folder under `runs/` that no other run has."""
+def fresh_folder(parent: str, label: str) -> Path:
+    """Create a folder under `parent` that no other run has."""
     stem = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
     for attempt in itertools.count(1):
-        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        path = Path(parent).expanduser() / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
             path.mkdir(parents=True)
         except FileExistsError:
@@ -98,9 +98,9 @@ class RunFolder:
             raise UserError(f"{self.path} is not a run folder: it has no {self.manifest.name}.")
         manifest = read_json(self.manifest)
         version = manifest.get("format") if isinstance(manifest, dict) else None
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise UserError(
-                f"{self.path} has format {version}, and this recbole_mm reads format {FORMAT}. Upgrade recbole_mm."
+                f"{self.path} has format {version}, and this recbole_mm reads 1 to {FORMAT}. Upgrade recbole_mm."
             )
         if not ({"model", "fingerprint"} <= set(manifest) and "split_seed" in manifest.get("settings", ())):
             raise UserError(f"{self.manifest} is damaged: it lacks the model, the fingerprint or the settings.")

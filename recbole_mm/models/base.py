@@ -54,6 +54,8 @@ class EmbeddingModel(AbstractRecommender, Generic[S]):
         self.id_maps = dataset.id_maps()
         self.epoch = 0  # the number of epochs started
         self.other_parameter_name = ["epoch"]
+        # Attributes whose value is chosen on validation after training. The epoch is chosen under each one's first.
+        self.open_choices: dict[str, tuple[float, ...]] = {}
         self._common_seed = None if config["single_spec"] else config["seed"]
         self._cache: dict[str, Any] = {}  # for one evaluation
 

@@ -1,5 +1,6 @@
 """MMBlend, this project's own model. No paper describes it."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
@@ -16,6 +17,7 @@ from recbole_mm.models.multimodal import MultimodalRecommender
 
 _GROUP = 128  # rows of a batch that share their negatives
 _INIT_STD = 1e-3
+_LINK_WEIGHT = 25.0  # where no validation chooses it
 
 
 class MmblendSettings(Settings):
@@ -27,7 +29,7 @@ class MmblendSettings(Settings):
     hide_batch: bool
     n_negatives: PositiveInt
     n_links: PositiveInt
-    link_weight: NonNegativeFloat
+    link_weight: NonNegativeFloat | None
     averaging: Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -41,6 +43,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     L = -log softmax(h_u . h_i among n_negatives random items)
 
     The score is h_u . h_i, from a moving average of E over the steps, plus that of `ItemLinks`, which is not trained.
+    Unless `link_weight` is set, the epoch is chosen without the links, and their weight after it.
     """
 
     settings_class = MmblendSettings
@@ -59,14 +62,24 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         self.graph = ops.bipartite(self.interactions)
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
 
-        self.links = self.item_graph = None
-        if settings.link_weight:
-            self.links = ItemLinks.fit(self.interactions, settings.n_links, settings.link_weight)
+        self.item_graph = None
+        self.link_weight = _LINK_WEIGHT if settings.link_weight is None else settings.link_weight
+        if settings.link_weight is None:
+            self.open_choices = {"link_weight": (0.0, 12.0, 25.0, 50.0, 100.0, 400.0)}
+            self.other_parameter_name.append("link_weight")
+        self.unit_links = ItemLinks.fit(self.interactions, settings.n_links, 1.0) if self.link_weight else None
         if self.modalities and settings.content_weight:
             weights = self.modality_shares(settings.modality_weights)
             graphs = (ops.neighbour_graph(dataset.item_neighbours(name, settings.knn_k)[1]) for name in weights)
             nearest = ops.blend(weights.values(), graphs)
             self.item_graph = settings.content_weight * (nearest + nearest.T).normalized()
+
+    @property
+    def links(self) -> ItemLinks | None:
+        if not (self.unit_links and self.link_weight):
+            return None
+        unit = self.unit_links
+        return self._cached(f"links {self.link_weight}", lambda: replace(unit, weights=self.link_weight * unit.weights))
 
     def _embed(self, x: Tensor, graph: ops.Graph) -> Tensor:
         if self.item_graph is None:

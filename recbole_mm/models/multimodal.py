@@ -57,8 +57,6 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
-        if not self.takes_negatives and config["train_neg_sample_args"]["distribution"] != "none":
-            raise UserError(f"Setting train_neg_sample_args: {type(self).__name__} takes no sampled negatives.")
         self.interactions = interaction_graph(dataset, self.device)
         modalities = dataset.modalities()
         self.modalities = [name for name, m in modalities.items() if m.vectors is not None or not self.needs_vectors]
@@ -68,6 +66,10 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
             raise UserError(
                 f"{name} needs item vectors, and in {dataset.dataset_path} {cause}. Add a file such as "
                 f"{dataset.dataset_name}.text or text_feat.npy, or name columns of .item in `modalities`."
+            )
+        if not modalities:
+            self.logger.warning(
+                "%s found no modality in %s, and trains without content.", type(self).__name__, dataset.dataset_path
             )
         for name in modalities:
             if name not in self.modalities:

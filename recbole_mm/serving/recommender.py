@@ -176,9 +176,7 @@ class Recommender:
         """How the dataset's files were written, which is how further files are read."""
         from recbole_mm.data.atomic import Dialect
 
-        settings = self.folder.read_settings()
-        names = ("USER_ID_FIELD", "ITEM_ID_FIELD", "field_separator", "seq_separator", "encoding")
-        return Dialect(*(settings[name] for name in names))
+        return Dialect.of(self.folder.read_settings())
 
     @cached_property
     def _content(self) -> new_items.Content:

@@ -1,6 +1,7 @@
 """Exact top-k by dot product, in bounded memory."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
 
 _SCORES_PER_BLOCK = 1 << 20
 _MIN_BLOCK = 64  # with fewer queries, a matrix product is bound by reading the items
+_BLAS_LOCK = threading.Lock()  # a second call would take the lowered number of threads for the one to restore
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,11 @@ def _workers() -> Iterator[ThreadPoolExecutor]:
     """Take over BLAS's threads, so that the selection runs in parallel as well as the products."""
     from threadpoolctl import ThreadpoolController
 
-    blas = ThreadpoolController().select(user_api="blas")
-    count = max((library["num_threads"] for library in blas.info()), default=1)
-    with blas.limit(limits=1), ThreadPoolExecutor(count) as pool:
-        yield pool
+    with _BLAS_LOCK:
+        blas = ThreadpoolController().select(user_api="blas")
+        count = max((library["num_threads"] for library in blas.info()), default=1)
+        with blas.limit(limits=1), ThreadPoolExecutor(count) as pool:
+            yield pool
 
 
 def search(

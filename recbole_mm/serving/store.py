@@ -77,12 +77,14 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
 
 def domains_in(folder: RunFolder) -> list[str]:
     """The domains that a run can serve: "" alone, or "source" and "target"."""
-    model = folder.read_manifest()["model"]
+    manifest = folder.read_manifest()
     if not folder.vectors.is_file():
+        if folder.result.is_file() and manifest.get("servable"):
+            raise UserError(f"{folder.vectors} is missing. --resume={folder.path} writes it again.")
         if folder.result.is_file():
             raise UserError(
-                f"{model} does not score by the dot product of a user's and an item's vector, so it cannot be served "
-                "from its run folder. Every model of recbole_mm can, and so can BPR and LightGCN."
+                f"{folder.vectors} is missing. A run has it only if its model scores by the dot product of a user's "
+                f"and an item's vector, as every model of recbole_mm, BPR and LightGCN do; this is {manifest['model']}."
             )
         raise UserError(f"{folder.path} has not finished. Finish it with --resume={folder.path}.")
     with reading_arrays(folder.vectors) as arrays:

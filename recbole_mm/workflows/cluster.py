@@ -16,7 +16,7 @@ import torch
 
 import recbole_mm
 from recbole_mm.data.cache import cache_folder
-from recbole_mm.errors import UserError
+from recbole_mm.errors import UserError, interruptible
 
 LOOPBACK = "127.0.0.1"
 
@@ -39,12 +39,19 @@ def loopback_only() -> Iterator[None]:
             "RAY_USAGE_STATS_ENABLED": "0",
             "HOME": home,
             "USERPROFILE": home,
-            "RECBOLE_MM_CACHE": str(cache_folder().absolute()),  # these three would move with the home
+            "RECBOLE_MM_CACHE": str(cache_folder().absolute()),  # these would move with the home
+            **{name: str(path) for name, path in _logins().items() if name not in os.environ and path.exists()},
             **({"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {}),
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
         with _stay_on_loopback(), patch.dict(os.environ, environment):
             yield
+
+
+def _logins() -> dict[str, Path]:
+    """Where Weights & Biases keeps its login and its settings."""
+    netrc = "_netrc" if os.name == "nt" else ".netrc"
+    return {"NETRC": Path.home() / netrc, "WANDB_CONFIG_DIR": Path.home() / ".config" / "wandb"}
 
 
 def _stay_on_loopback() -> Any:
@@ -122,7 +129,8 @@ class Cluster(ExitStack):
         options: dict[str, Any] = {}
         if self.address == "local":
             self.enter_context(loopback_only())
-            options = {"num_cpus": torch.get_num_threads(), "include_dashboard": False, "_node_ip_address": LOOPBACK}
+            options = {"include_dashboard": False, "_node_ip_address": LOOPBACK}
+            options |= {"num_cpus": torch.get_num_threads(), "num_gpus": torch.cuda.device_count()}
         elif self.address != "auto":
             _require_listener(self.address)
         if self.address.partition(":")[0] in ("localhost", LOOPBACK):
@@ -131,6 +139,7 @@ class Cluster(ExitStack):
 
         self.callback(ray.shutdown)
         ray.init(self.address, log_to_driver=False, logging_level=logging.ERROR, **options)
+        self.enter_context(interruptible())  # `ray.init` sets a handler of its own
 
     def _check_nodes(self) -> None:
         """Workers are sent the data, but not the code."""
@@ -160,5 +169,6 @@ class Cluster(ExitStack):
 
     def share(self, jobs: int, use_gpu: bool) -> Share:
         nodes = [node["Resources"] for node in self.connect()._nodes()]
-        gpus = float(any(node.get("GPU") for node in nodes)) if self.gpus is None else self.gpus
+        has_gpus = torch.backends.cuda.is_built() and any(node.get("GPU") for node in nodes)
+        gpus = float(has_gpus) if self.gpus is None else self.gpus
         return divide(nodes, jobs, self.cpus, gpus if use_gpu else 0.0)

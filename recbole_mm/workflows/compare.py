@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.bridge.config import restore_config
+from recbole_mm.bridge.config import overridden, restore_config
 from recbole_mm.bridge.tunable import tunable_names
 from recbole_mm.data.cache import digest
 from recbole_mm.data.files import read_json
@@ -66,10 +66,12 @@ def compare(
         None if num_samples is None else Plan.create(model_space(e.config, e.fixed), search, num_samples, grace_epochs)
         for e in entries
     ]
-    folder = Path(output_dir or fresh_folder(f"compare-{Path(entries[0].config['data_path']).name}"))
+    config = entries[0].config
+    folder = Path(output_dir or fresh_folder(config["checkpoint_dir"], f"compare-{Path(config['data_path']).name}"))
     failures: dict[str, str] = {}
     with locked(folder), showing_progress(entries[0].settings["state"]), cluster:
         claim(folder / "comparison.json", {})
+        _check_same_dataset(folder, entries[0].settings, datasets)
         progress.info("Comparing in %s. If interrupted, add --output_dir=%s to go on.", folder, folder)
         jobs = []
         for untuned, plan in zip(entries, plans, strict=True):
@@ -99,6 +101,21 @@ def _check_choices(models: Sequence[str], seeds: Sequence[int], given: Mapping[s
             raise UserError(f"compare takes {name}s, not {name}.")
 
 
+def _check_same_dataset(folder: Path, settings: Settings, datasets: Datasets) -> None:
+    """A dataset may change or move, but another one would overwrite the first one's table."""
+    manifests = [RunFolder(path.parent).read_manifest() for path in folder.glob("runs/*/run.json")]
+    if manifests and not any(
+        manifest["dataset"] == settings["dataset"]
+        and (
+            manifest["settings"]["data_path"] == settings["data_path"]
+            or manifest["fingerprint"]["interactions"] == datasets.get(settings).fingerprint()
+        )
+        for manifest in manifests
+    ):
+        other = Path(manifests[0]["settings"]["data_path"], manifests[0]["dataset"])
+        raise UserError(f"{folder} holds a comparison on another dataset, {other}. Name another output_dir.")
+
+
 def _folder_name(title: str, identity: dict[str, Any]) -> str:
     """Other data or settings give another name, so nothing stale is reused and nothing is overwritten."""
     return "-".join([*re.findall(r"[A-Za-z0-9]+", title), digest(identity)[:12]])
@@ -119,7 +136,7 @@ def _tuned(
         failures[f"{entry.title}, tuning"] = search.why_no_winner()
     else:
         progress.info("%s: chose %s", entry.title, in_words(winner.params))
-        yield replace(entry, settings=entry.settings | winner.params, trials=plan.n_trials)
+        yield replace(entry, settings=overridden(entry.settings, winner.params), trials=plan.n_trials)
 
 
 def _train_all(jobs: list[_Job], datasets: Datasets, cluster: Cluster | None) -> dict[str, str]:

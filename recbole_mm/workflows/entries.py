@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_mm.bridge import registry
-from recbole_mm.bridge.config import Config, merged, stored_settings
-from recbole_mm.bridge.domain_config import DOMAINS
+from recbole_mm.bridge.config import DOMAINS, Config, changed, merged, overridden, stored_settings
 from recbole_mm.bridge.tunable import own_names
 from recbole_mm.data.files import read_yaml
 from recbole_mm.errors import UserError, listing
@@ -87,7 +86,7 @@ def list_entries(
             raise UserError(f"{models[0]} and {model} differ in {listing(differing)}, so they cannot share a table.")
     entries = [part for entry in entries for part in _by_domain(entry)]
     for entry in entries:
-        datasets.get(entry.settings)
+        datasets.get(entry.settings, changed(entry.config, {"domain": entry.settings["domain"]}))
     return entries
 
 
@@ -105,4 +104,4 @@ def ablations(entry: Entry, datasets: Datasets) -> Iterator[Entry]:
     changes: dict[str, Settings] = {f"{name} only": {"modalities": [name], **unweighted} for name in names}
     changes = (changes if len(names) > 1 else {}) | {"shuffled features": {"shuffle_modalities": True}}
     for note, change in changes.items():
-        yield replace(entry, settings=settings | change, notes=(*entry.notes, note), ablation_of=entry.label)
+        yield replace(entry, settings=overridden(settings, change), notes=(*entry.notes, note), ablation_of=entry.label)

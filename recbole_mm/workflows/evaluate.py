@@ -6,10 +6,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from recbole_mm.bridge import checkpoint
+from recbole_mm.bridge.config import changed
 from recbole_mm.bridge.experiment import build_model, load_data
 from recbole_mm.bridge.queries import describe_protocol
 from recbole_mm.bridge.trainer import create_trainer
-from recbole_mm.data.files import write_json
+from recbole_mm.data.files import check_output, read_json, write_json
 from recbole_mm.data.run_folder import FORMAT, RunFolder
 from recbole_mm.errors import UserError
 from recbole_mm.workflows.logs import logging_run
@@ -31,9 +32,10 @@ def evaluate(
     if trained["holdout"] == "none":
         raise UserError(f"{folder.path} was trained on all of its data, so nothing is left to score it on.")
     if not folder.best.is_file():
-        raise UserError(f"{folder.path} has no best checkpoint yet. Go on with --resume={folder.path}.")
-    if output is not None and Path(output).resolve() in (folder.result.resolve(), folder.manifest.resolve()):
-        raise UserError(f"{output} is the run's own record. Name another output.")
+        advice = "" if folder.result.exists() else f" Go on with --resume={folder.path}."
+        raise UserError(f"{folder.best} is missing.{advice}")
+    if output is not None:
+        check_output(Path(output), lambda path: "test_result" in (old := read_json(path)) and "epochs" not in old)
     with logging_run(config["state"]), TemporaryDirectory() as scratch:
         as_trained = data = load_data(config)
         if config["protocol"] != trained["protocol"]:  # a protocol may leave users out of the held-out splits
@@ -42,7 +44,7 @@ def evaluate(
             )
         model = build_model(config, data)
         check_data(folder, as_trained.fingerprint(model), config)
-        best = checkpoint.load(folder.best, config["device"])
+        best = checkpoint.load(folder.best)
         checkpoint.restore(model, best)
         trainer = create_trainer(config, model, RunFolder(scratch))
         with trainer.tensorboard:
@@ -54,8 +56,7 @@ def evaluate(
         "data": data.dataset.counts(),
         "best_valid_result": valid,
         "test_result": test,
-        "protocol": describe_protocol(config, data.dataset)
-        | {"selected_by": f"validation {trained['valid_metric'].lower()}"},
+        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), data.dataset),
         "fingerprint": folder.read_manifest()["fingerprint"],
     }
     if output is not None:

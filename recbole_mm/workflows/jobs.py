@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from recbole.data import create_dataset
 
-import recbole_mm
 from recbole_mm.bridge import registry
 from recbole_mm.bridge.config import Config, restore_config, stored_settings
+from recbole_mm.bridge.source import source_digest
 from recbole_mm.bridge.tunable import essential, tunable_names
 from recbole_mm.bridge.two_domains import domains_of
 from recbole_mm.data.cache import digest
@@ -25,6 +25,7 @@ from recbole_mm.errors import UserError
 from recbole_mm.models.cross_domain import CrossDomainRecommender
 from recbole_mm.models.multimodal import MultimodalRecommender
 from recbole_mm.workflows.cluster import Share, on_node
+from recbole_mm.workflows.logs import silenced
 from recbole_mm.workflows.train import train
 
 Settings = dict[str, Any]  # all of a run's, as `stored_settings` gives them
@@ -59,12 +60,17 @@ def data_settings(settings: Settings) -> Settings:
     return {name: value for name, value in essential(settings).items() if name not in others}
 
 
-def shortest_form(settings: Settings) -> Settings:
-    """The model, the dataset, and each setting that is not their default."""
+def shortest_form(settings: Settings, kept: Iterable[str] = ()) -> Settings:
+    """The model, the dataset, the `kept` settings, and as few others as give the same run."""
     is_bundled = Path(settings["data_path"]).is_relative_to(registry.RECBOLE)
-    where = {name: settings[name] for name in ("model", "dataset", *(() if is_bundled else ("data_path",)))}
-    defaults = stored_settings(Config(config_dict=where))
-    return where | {name: value for name, value in essential(settings).items() if value != defaults.get(name)}
+    short = {name: settings[name] for name in ("model", "dataset", *(() if is_bundled else ("data_path",)), *kept)}
+    with silenced():
+        while True:  # one setting can change another's default
+            implied = stored_settings(Config(config_dict=short))
+            others = {k: v for k, v in essential(settings).items() if k not in short and v != implied.get(k)}
+            if not others:
+                return short
+            short |= others
 
 
 class Datasets:
@@ -73,12 +79,13 @@ class Datasets:
     def __init__(self) -> None:
         self._read: dict[str, Any] = {}
 
-    def get(self, settings: Settings) -> Any:
+    def get(self, settings: Settings, config: Any = None) -> Any:
+        """`config` is the user's own form of `settings`, with which the reading reports what it leaves unused."""
         model = settings["model"]
         content = [settings["modalities"], settings["shuffle_modalities"]] if is_multimodal(model) else None
         key = digest(data_settings(settings), content, is_cross_domain(model))
         if key not in self._read:
-            dataset = create_dataset(restore_config(settings))
+            dataset = create_dataset(config or restore_config(settings))
             if not all(map(len, dataset.build())):
                 raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
             self._read[key] = dataset
@@ -91,7 +98,7 @@ class Datasets:
         dataset = self.get(settings)
         modalities = dataset.modalities() if is_multimodal(settings["model"]) else {}
         data = digest(dataset.fingerprint(), {name: modality.fingerprint for name, modality in modalities.items()})
-        return essential(settings) | {"the data": data, "the version of recbole_mm": recbole_mm.__version__}
+        return essential(settings) | {"the data": data, "the code": source_digest(settings["model"])}
 
 
 def failure(error: BaseException) -> str:

@@ -4,9 +4,10 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from logging.handlers import MemoryHandler
 from pathlib import Path
+from typing import Any
 
 
 class _PlainFormatter(logging.Formatter):
@@ -28,6 +29,30 @@ class RunLog(MemoryHandler):
         super().close()
         if file:
             file.close()
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+
+
+@contextmanager
+def tracking(settings: dict[str, Any], folder: Path) -> Iterator[None]:
+    """Give a training a run of its own in Weights & Biases, unless the caller has started one."""
+    if not settings["log_wandb"]:
+        yield
+        return
+    import wandb
+
+    with (
+        nullcontext() if wandb.run else wandb.init(project=settings["wandb_project"], name=folder.name, config=settings)
+    ):
+        yield
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from recbole_mm.bridge import distributed, registry
 from recbole_mm.bridge.config import changed, restore_config, stored_settings
@@ -39,7 +38,7 @@ def _assist(
         if last:
             trainer.resume(last, data.train)
         trainer.fit(data.train, data.valid, verbose=False)
-        dist.destroy_process_group()
+        distributed.leave()
 
 
 @contextmanager
@@ -57,7 +56,7 @@ def assisted(config: Any, last: Path | None) -> Iterator[Any]:
     share, others = max(1, threads // count), []
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)
-        stack.callback(lambda: dist.is_initialized() and dist.destroy_process_group())
+        stack.callback(distributed.leave, is_orderly=False)
         for rank in range(1, count):
             place, started = group | {"local_rank": rank}, context.Event()
             arguments = stored_settings(config), place, share, last, stack.enter_context(TemporaryDirectory()), started

@@ -17,7 +17,8 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from recbole_mm.errors import UserError
+from recbole_mm.bridge.config import overridden
+from recbole_mm.errors import OutOfMemory, UserError
 from recbole_mm.workflows.cluster import Cluster
 from recbole_mm.workflows.jobs import Datasets, Settings, Worker, failure, progress
 from recbole_mm.workflows.trials import Search, Trial
@@ -40,7 +41,7 @@ def _content(settings: Settings) -> str:
 def _run_trial(config: dict[str, str], worker: Worker, base: Settings, datasets: dict[str, Any]) -> dict[str, Any]:
     """Runs on a worker. Each report carries the whole `Trial`, as text because Tune takes mappings apart."""
     trial = Trial(**json.loads(config["trial"]))
-    settings, started = base | trial.params, perf_counter() - trial.seconds
+    settings, started = overridden(base, trial.params), perf_counter() - trial.seconds
     sign = 1 if settings["valid_metric_bigger"] else -1
 
     def state() -> dict[str, Any]:
@@ -60,7 +61,8 @@ def _run_trial(config: dict[str, str], worker: Worker, base: Settings, datasets:
         if result["best_valid_score"] is None:
             raise UserError("No epoch was validated. Set eval_step to 1 or more.")
     except Exception as error:
-        trial.status, trial.error = "failed" if isinstance(error, UserError) else "crashed", failure(error)
+        is_lasting = isinstance(error, UserError) and not isinstance(error, OutOfMemory)
+        trial.status, trial.error = "failed" if is_lasting else "crashed", failure(error)
     else:
         trial.status, trial.epochs, trial.best_epoch = "finished", len(result["epochs"]), result["best_epoch"]
         trial.valid_score, trial.valid_result = result["best_valid_score"], result["best_valid_result"]
@@ -124,7 +126,7 @@ def _datasets(search: Search, datasets: Datasets) -> dict[str, Any]:
     variants = [search.settings]
     for name, values in search.plan.space.ranges.items():
         if name in _CONTENT:
-            variants = [variant | {name: value} for variant in variants for value in values.options()]
+            variants = [overridden(variant, {name: value}) for variant in variants for value in values.options()]
     return {_content(variant): datasets.get(variant) for variant in variants}
 
 

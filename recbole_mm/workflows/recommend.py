@@ -1,11 +1,13 @@
 """Ranked lists from a run folder."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from recbole_mm.data import files
 from recbole_mm.errors import UserError
 from recbole_mm.serving.lists import Lists, check_output
-from recbole_mm.serving.recommender import Ids, Recommender
+from recbole_mm.serving.recommender import Ids, Recommender, as_list
 
 Files = str | Path | Iterable[str | Path]
 
@@ -34,6 +36,17 @@ def _histories(path: Path, recommender: Recommender) -> dict[str, list[str]]:
     return rows.astype(object).groupby(dialect.user, sort=False)[dialect.item].agg(list).to_dict()
 
 
+def _holds_lists(path: Path) -> bool:
+    if path.suffix.lower() == ".parquet":
+        from pyarrow.parquet import read_schema
+
+        start = " ".join(read_schema(path).names)
+    else:
+        with path.open(encoding="utf-8") as file:
+            start = file.readline(1 << 12)
+    return bool(re.search(r"_id\b.*\brank\b.*\bitem_id\b.*\bscore\b", start))
+
+
 def recommend(
     run: str | Path,
     users: Ids | Path | None = None,
@@ -57,6 +70,8 @@ def recommend(
         raise UserError("Give only one of users, history and similar_to.")
     if output is not None:
         check_output(Path(output))
+        inputs = users, history, similar_to, allow, block, *map(Path, as_list(new_items or ()))
+        files.check_output(Path(output), _holds_lists, inputs)
     recommender = open_run(run, domain, new_items)
     allow, block = _listed(allow), _listed(block)
     if history is not None:

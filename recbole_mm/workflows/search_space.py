@@ -158,7 +158,7 @@ def read_space(path: Path, config: Any, fixed: Collection[str]) -> Space:
 def model_space(config: Any, fixed: Collection[str]) -> Space:
     """The model's default space without the `fixed` settings. Each choice also offers the config's own value."""
     ranges = {}
-    for name, text in default_space(config["model"]).items():
+    for name, text in (config.search_space or default_space(config["model"])).items():
         where = f"The search space of {config['model']}"
         values = Range.parse(text, f"{where}, {name}")
         if values.kind == "choice" and config[name] not in values:

@@ -2,7 +2,6 @@
 
 import logging
 import platform
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -12,19 +11,21 @@ from time import perf_counter
 from typing import Any
 
 import torch
+from recbole.data import create_dataset
 
 import recbole_mm
 from recbole_mm import ops
-from recbole_mm.bridge.config import Config, restore_config, stored_settings
-from recbole_mm.bridge.experiment import Data, build_model, load_data
+from recbole_mm.bridge import distributed
+from recbole_mm.bridge.config import Config, changed, restore_config, stored_settings
+from recbole_mm.bridge.experiment import Data, build_model, is_servable, load_data
 from recbole_mm.bridge.outputs import item_content, model_vectors, ranking_arrays
 from recbole_mm.bridge.queries import describe_protocol
 from recbole_mm.bridge.trainer import create_trainer
 from recbole_mm.data.files import write_json, write_yaml
 from recbole_mm.data.run_folder import FORMAT, RunFolder, fresh_folder, is_unused, locked, write_arrays
-from recbole_mm.errors import UserError
+from recbole_mm.errors import OutOfMemory, UserError, shell_word
 from recbole_mm.serving.store import write_content, write_vectors
-from recbole_mm.workflows.logs import logging_run
+from recbole_mm.workflows.logs import logging_run, tracking
 from recbole_mm.workflows.processes import assisted
 from recbole_mm.workflows.stored_runs import check_data, score
 
@@ -47,7 +48,7 @@ def run(
     settings = dict(config_dict or {})
     output_dir = settings.pop("output_dir", output_dir)
     config = Config(model, dataset, config_file_list, settings)
-    start = train_after_pilot if config["holdout"] == "none" and not config.is_given("epochs") else train
+    start = train_after_pilot if config["holdout"] == "none" and not config.sets_exact_epochs() else train
     if saved:
         return start(config, output_dir)
     with TemporaryDirectory() as scratch:
@@ -62,16 +63,20 @@ def _check_unused(path: str | Path | None, resume: bool) -> None:
 @contextmanager
 def _claimed(config: Any, output_dir: str | Path | None, resume: bool) -> Iterator[RunFolder]:
     """The run's folder, for this process alone. An interruption gains a note on how to go on."""
-    folder = RunFolder(output_dir or fresh_folder(f"{config['model']}-{Path(config['data_path']).name}"))
+    folder = RunFolder(
+        output_dir or fresh_folder(config["checkpoint_dir"], f"{config['model']}-{Path(config['data_path']).name}")
+    )
     with locked(folder.path):
         _check_unused(folder.path, resume)
         try:
             yield folder
         except torch.OutOfMemoryError as error:
-            raise UserError("The GPU ran out of memory. Lower embedding_size, or set use_gpu=false.") from error
+            raise OutOfMemory(
+                "The GPU is out of memory. Lower eval_batch_size or embedding_size, or set use_gpu=false."
+            ) from error
         except (KeyboardInterrupt, OSError) as error:
             if not is_unused(folder.path):
-                error.add_note(f"The run can go on with --resume={shlex.quote(str(folder.path))}")
+                error.add_note(f"The run can go on with --resume={shell_word(folder.path)}")
             raise
 
 
@@ -82,12 +87,13 @@ def train_after_pilot(config: Any, output_dir: str | Path | None, *, resume: boo
     pilot = restore_config(settings | {"holdout": "valid"})
     with logging_run(config["state"]):
         logger.info("A pilot run chooses the number of epochs on validation. Setting epochs skips it.")
-        data = load_data(pilot)
+        data = load_data(pilot, create_dataset(changed(config, {"holdout": "valid"})))
     if not (data.valid and pilot["eval_step"]):
         raise UserError("With holdout=none and no validation to choose the number of epochs by, set epochs.")
     with _claimed(config, output_dir, resume) as folder:
-        epochs = train(pilot, folder.pilot, resume=True, dataset=data.dataset, test=False)["best_epoch"]
-    return train(restore_config(settings | {"holdout": "none", "epochs": epochs}), folder.path, resume=True)
+        found = train(pilot, folder.pilot, resume=True, dataset=data.dataset, test=False)
+    final = settings | {"holdout": "none", "epochs": found["best_epoch"], **found["chosen"]}
+    return train(restore_config(final), folder.path, resume=True)
 
 
 def train(
@@ -121,13 +127,9 @@ def train(
         folder = stack.enter_context(_claimed(config, output_dir, resume))
         if folder.manifest.exists():
             check_data(folder, fingerprint, config)
-        folder.write_manifest(
-            model=config["model"], dataset=config["dataset"], fingerprint=fingerprint, settings=settings
-        )
-        write_yaml(folder.config, settings)
-        write_json(folder.ids, model.id_maps)
-        log.write_to(folder.log)
-
+        if folder.best.exists() and not folder.last.exists():
+            raise UserError(f"{folder.last} is missing, so training cannot go on. The model is left as it is.")
+        stack.enter_context(tracking(settings, folder.path))
         trainer = create_trainer(config, model, folder)
         if folder.last.exists():
             trainer.resume(folder.last, data.train)
@@ -138,6 +140,18 @@ def train(
             raise UserError(
                 f"{folder.path} has no validated epoch to end with. Set epochs above {trainer.start_epoch}."
             )
+        settings["epochs"] = max(settings["epochs"], trainer.start_epoch)  # so that they repeat what was trained
+        folder.write_manifest(
+            model=config["model"],
+            dataset=config["dataset"],
+            fingerprint=fingerprint,
+            servable=is_servable(model),
+            settings=settings,
+        )
+        write_yaml(folder.config, settings)
+        write_json(folder.ids, model.id_maps)
+        log.write_to(folder.log)
+
         parameters = sum(parameter.numel() for parameter in model.parameters())
         logger.info(
             "Training %s (%s parameters) on %s into %s",
@@ -150,6 +164,7 @@ def train(
             logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{batch_size:,}")
         trainer.fit(data.train, data.valid, show_progress=config["show_progress"], callback_fn=on_validation)
 
+        distributed.leave()
         trainer.optimizer.state.clear()  # it is in the last checkpoint, and takes twice the model's memory
         progress = trainer.progress
         result = {
@@ -158,6 +173,7 @@ def train(
             "dataset": config["dataset"],
             "seed": config["seed"],
             "best_epoch": progress.best_epoch,
+            "chosen": progress.chosen,
             "data": data.dataset.counts(),
             "best_valid_score": trainer.best_valid_score if progress.best_valid_result else None,
             "valid_score_bigger": config["valid_metric_bigger"],

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from recbole_mm.data.files import read_json, write_json
-from recbole_mm.data.run_folder import RunFolder, is_unused
+from recbole_mm.data.run_folder import RunFolder, fresh_folder, is_unused
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.workflows.jobs import Datasets, Settings, progress
 from recbole_mm.workflows.search_space import MAX_TRIALS, Point, Space
@@ -171,17 +171,21 @@ class Search:
         ]
 
     def write_table(self) -> None:
-        write_csv(self.folder / "trials.csv", pd.DataFrame(self.table(), dtype=object))
+        try:
+            write_csv(self.folder / "trials.csv", pd.DataFrame(self.table(), dtype=object))
+        except PermissionError as error:  # on Windows, while a spreadsheet has it open
+            progress.warning("%s is not updated: %s.", error.filename, error.strerror)
 
     def why_no_winner(self) -> str:
         return f"Every trial failed. The first: {self.trials[0].error}"
 
     def promote(self, trial: Trial) -> Path:
-        """Copy a trial's run folder to `best`, unless it is there already."""
+        """Copy a trial's run folder to `best`, unless it is there already. An earlier `best` is set aside."""
         best, note = self.folder / "best", self.folder / "trials" / "winner.json"
         if not (best.is_dir() and note.is_file() and read_json(note) == {"trial": trial.number}):
             note.unlink(missing_ok=True)
-            shutil.rmtree(best, ignore_errors=True)
+            if best.exists():
+                best.rename(fresh_folder(str(self.folder), "former-best") / best.name)
             self.run_folder(trial).mkdir(exist_ok=True)
             shutil.copytree(self.run_folder(trial), best)
             write_json(note, {"trial": trial.number})

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.bridge.config import Config, restore_config, stored_settings
+from recbole_mm.bridge.config import Config, overridden, restore_config, stored_settings
 from recbole_mm.data.files import read_json, write_yaml
 from recbole_mm.data.run_folder import RunFolder, fresh_folder, locked
 from recbole_mm.errors import UserError
@@ -40,13 +40,16 @@ def tune(
     space = read_space(Path(params_file), config, given) if params_file else model_space(config, given)
     if not space.ranges:
         raise UserError(f"{config['model']} has no setting left to tune. Name some in a params_file.")
-    if "train_batch_size" in space.ranges and not config.is_given("max_steps_per_epoch"):
+    if "train_batch_size" in space.ranges and "max_steps_per_epoch" not in config.given():
         config["max_steps_per_epoch"] = None  # as when a batch size is set by hand
     plan = Plan.create(space, search, num_samples, grace_epochs)
     settings, datasets = stored_settings(config), Datasets()
     with showing_progress(config["state"]), Cluster(ray_address, cpus_per_trial, gpus_per_trial) as cluster:
-        datasets.get(settings)  # bad data should leave no folder behind
-        folder = Path(output_dir or fresh_folder(f"tune-{config['model']}-{Path(config['data_path']).name}"))
+        datasets.get(settings, config)  # bad data should leave no folder behind
+        folder = Path(
+            output_dir
+            or fresh_folder(config["checkpoint_dir"], f"tune-{config['model']}-{Path(config['data_path']).name}")
+        )
         with locked(folder):
             progress.info("Searching in %s. If interrupted, add --output_dir=%s to go on.", folder, folder)
             trials = Search(folder, settings, plan, datasets)
@@ -56,7 +59,7 @@ def tune(
                 raise UserError(f"{trials.why_no_winner()} See {folder / 'trials.csv'}.")
             best = RunFolder(trials.promote(winner))
             if not best.result.is_file():
-                chosen = settings | winner.params
+                chosen = overridden(settings, winner.params)
                 quiet = restore_config(chosen | {"state": "warning"})
                 train(quiet, best.path, resume=True, dataset=datasets.get(chosen))
     return {
@@ -70,12 +73,14 @@ def tune(
 
 def find_winner(search: Search, datasets: Datasets, cluster: Cluster) -> Trial | None:
     """Run what remains of a search, and write `trials.csv` and `best.yaml`. None if every trial failed."""
+    before = None if search.remaining else search.leader()
     if search.remaining:
         cluster.connect()
         from recbole_mm.workflows.ray_search import run_trials
 
         run_trials(search, datasets, cluster)
     search.write_table()
-    if winner := search.leader():
-        write_yaml(search.folder / "best.yaml", shortest_form(search.settings) | winner.params)
+    winner, path = search.leader(), search.folder / "best.yaml"
+    if winner and (winner is not before or not path.exists()):
+        write_yaml(path, shortest_form(overridden(search.settings, winner.params), kept=winner.params))
     return winner

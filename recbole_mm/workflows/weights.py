@@ -25,7 +25,7 @@ def interaction_weights(run: str | Path, data_path: str | Path | None = None) ->
     data = load_data(config)
     model = build_model(config, data)
     check_data(folder, data.fingerprint(model), config)
-    checkpoint.restore(model, checkpoint.load(folder.best, config["device"]))
+    checkpoint.restore(model, checkpoint.load(folder.best))
     edges, ids = model.interactions, model.id_maps
     to_user, to_item = (weights.cpu().numpy() for weights in model.interaction_weights())
     table = pd.DataFrame(

@@ -8,6 +8,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from recbole_mm.bridge.query_metrics import is_better_lower
+from recbole_mm.data.results import doubt_about_epoch
 from recbole_mm.workflows.report.scores import Run
 from recbole_mm.workflows.report.significance import LEVEL
 from recbole_mm.workflows.text import latex, markdown, plain
@@ -103,4 +104,6 @@ def _protocol(runs: list[Run]) -> dict[str, str]:
     }
     if any(run.domain for run in runs):
         lines["Domains"] = "a single-domain model is trained on each domain alone; (joined) marks one trained on both"
+    if doubts := dict.fromkeys(f"for {run.label} {text}" for run in runs if (text := doubt_about_epoch(run.result))):
+        lines["Convergence"] = "; ".join(doubts)
     return lines

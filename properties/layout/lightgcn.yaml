@@ -1,0 +1,2 @@
+# Defaults for a folder in LightGCN's layout.
+protocol: paper
