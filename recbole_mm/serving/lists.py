@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 ENDINGS = (".csv", ".parquet", ".jsonl")
 
+_BATCH_ROWS = 1 << 18
+
 
 def check_output(path: Path) -> None:
     if path.suffix.lower() not in ENDINGS:
@@ -75,13 +77,33 @@ class Lists:
         columns = queries[rows], places + 1, items[self.items[rows, places]], self.scores[rows, places]
         return pd.DataFrame(dict(zip(self.columns, columns, strict=True)))
 
+    def _write_parquet(self, path: Path) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        types = pa.string(), pa.int64(), pa.string(), pa.from_numpy_dtype(self.scores.dtype)
+        schema = pa.schema(zip(self.columns, types, strict=True))
+        queries, item_ids = pa.array(self.queries, pa.string()), pa.array(self.item_ids, pa.string())
+        step = max(_BATCH_ROWS // max(self.scores.shape[1], 1), 1)
+        with pq.ParquetWriter(path, schema) as writer:
+            for start in range(0, len(self.scores), step):
+                rows, places = np.isfinite(self.scores[start : start + step]).nonzero()
+                rows += start
+                cells = (
+                    queries.take(rows),
+                    places + 1,
+                    item_ids.take(self.items[rows, places]),
+                    self.scores[rows, places],
+                )
+                writer.write_batch(pa.record_batch(list(cells), schema))
+
     def write(self, path: str | Path) -> None:
         """Write a `.csv`, `.parquet` or `.jsonl` file, whole or not at all."""
         check_output(path := Path(path))
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
             if path.suffix.lower() == ".parquet":
-                self.to_pandas().to_parquet(partial, index=False)
+                self._write_parquet(partial)
                 return
             with partial.open("w", encoding="utf-8", newline="") as file:
                 self.print(file, path.suffix.lower()[1:])
