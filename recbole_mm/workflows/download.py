@@ -5,7 +5,7 @@ from pathlib import Path
 from recbole_mm.data import downloads
 from recbole_mm.data.publications import Publication, publication
 from recbole_mm.data.shipped import shipped_datasets
-from recbole_mm.data.staging import is_vacant, staged
+from recbole_mm.data.staging import clear_leftovers, is_vacant, staged
 from recbole_mm.errors import UserError, listing, suggestion
 
 
@@ -23,6 +23,7 @@ def download(dataset: str, data_path: str | Path = "dataset", mirror: str | None
     """
     data_path, first = Path(data_path).expanduser(), _published(dataset)
     folders = {dataset: first} | ({first.pair: _published(first.pair)} if first.pair else {})
+    clear_leftovers(data_path)
     missing = {name: published for name, published in folders.items() if is_vacant(data_path / name)}
     for name in folders.keys() - missing.keys():
         try:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mm.data.files import replacing, write_json, write_text
-from recbole_mm.data.run_folder import RunFolder, is_unused, locked
+from recbole_mm.data.files import write_json, write_text
+from recbole_mm.data.run_folder import RunFolder, is_unused
+from recbole_mm.data.staging import clear_leftovers, staged
 from recbole_mm.errors import UserError
 from recbole_mm.serving.recommender import Recommender
 from recbole_mm.serving.store import choose_domain, domains_in
@@ -26,17 +27,20 @@ def _write(folder: Path, recommender: Recommender) -> dict[str, int]:
     }
     folder.mkdir(exist_ok=True)
     for name, array in arrays.items():
-        with replacing(folder / f"{name}.npy") as partial:
-            np.save(partial, np.ascontiguousarray(array), allow_pickle=False)
+        np.save(folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
     if vectors.links:
         from scipy.sparse import save_npz
 
         for name, matrix in vectors.links.as_vectors(len(vectors.items)).items():
-            with replacing(folder / f"{name}_sparse.npz") as partial:
-                save_npz(partial, matrix, compressed=False)
+            save_npz(folder / f"{name}_sparse.npz", matrix, compressed=False)
     for name, ids in (("users", recommender.user_ids), ("items", recommender.item_ids)):
         write_text(folder / f"{name}.ids", "".join(f"{token}\n" for token in ids))
     return {"users": len(vectors.users), "items": len(vectors.items), "width": vectors.items.shape[1]}
+
+
+def _check_unused(output: Path) -> None:
+    if not is_unused(output):
+        raise UserError(f"{output} is not empty. Export into a new folder, so that no index mixes two models' vectors.")
 
 
 def export(
@@ -51,13 +55,14 @@ def export(
     if new_items and len(domains) > 1:
         raise UserError("New items belong to one domain. Name it with --domain.")
     recommenders = {place: open_run(run, name, new_items) for place, name in domains.items()}
-    if not is_unused(output):
-        raise UserError(f"{output} is not empty. Export into a new folder, so that no index mixes two models' vectors.")
-    with locked(output):
-        sizes = {place: _write(output / place, recommender) for place, recommender in recommenders.items()}
+    clear_leftovers(output)
+    _check_unused(output)
+    with staged(output) as stage:
+        sizes = {place: _write(stage / place, recommender) for place, recommender in recommenders.items()}
         manifest = folder.read_manifest()
         about = {key: manifest.get(key) for key in ("model", "dataset", "fingerprint")}
         score = "dense + sparse dot product" if any(r.vectors.links for r in recommenders.values()) else "dot product"
         content = {"format": FORMAT, **about, "domain": domain, "score": score, **sizes.get("", sizes)}
-        write_json(output / "export.json", content)
+        write_json(stage / "export.json", content)
+        _check_unused(output)  # another export may have finished first
     return content
