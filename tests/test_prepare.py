@@ -328,3 +328,10 @@ def test_help_imports_nothing_heavy():
     code = "import atexit, sys, recbole_mm.cli; atexit.register(lambda: print(*sys.modules)); recbole_mm.cli.main()"
     done = subprocess.run([sys.executable, "-c", code, "prepare", "--help"], cwd=ROOT, capture_output=True, text=True)
     assert "--k_core" in done.stdout and not {"torch", "pandas", "numpy", "recbole"} & set(done.stdout.split())
+
+
+def test_the_events_hold_every_row_and_low_ratings_weigh_nothing():
+    log = pd.concat([clicks(), clicks()[:5]], ignore_index=True)
+    prepare(log, min_rating=4)
+    expected = log.assign(weight=np.float32(log["rating"] >= 4)).drop(columns="rating")
+    pd.testing.assert_frame_equal(pd.read_parquet(SHOP / "shop.events.parquet"), expected)

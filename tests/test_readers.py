@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from recbole_mm.data import columns, tables
+from recbole_mm.data import columns, compression, tables
 from recbole_mm.data.atomic import Dialect, read_vectors
 from recbole_mm.data.cells import CellError, parse_numbers, parse_times
 from recbole_mm.data.importers.formats import Opener
@@ -214,7 +214,8 @@ def test_tfidf_gives_equal_texts_one_vector_and_empty_ones_none(texts):
                 "%Y-%m-%d %H:%M:%S",
                 "%Y/%m/%d %H:%M:%S",
                 "%d/%m/%Y %H:%M:%S",
-                "%d.%m.%y %H:%M:%S",
+                "%d.%m.%Y %H:%M:%S",
+                "%m/%d/%y %H:%M:%S",
             ),
             *("%m/%d/%Y %I:%M:%S %p", "%d-%b-%Y %H:%M:%S", "%B %d, %Y %H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT"),
         ]
@@ -234,6 +235,9 @@ def test_dates(moments, form):
         (["1970-01-01T02:00:00+02:00", "1970-01-02", "Jan 1 1970 03:00 GMT+0200"], [0, 86400, 3600]),
         (["881,250,949", "5"], [881250949, 5]),
         (["02.01.1970"], [86400]),
+        (["70/01/02", "70/01/01"], [86400, 0]),
+        (["02/01/70", "13/01/70"], [86400, 12 * 86400]),
+        (["02-Jan-99"], [915235200]),
     ],
 )
 def test_times_keep_their_precision(cells, expected):
@@ -245,6 +249,10 @@ def test_times_keep_their_precision(cells, expected):
     [
         (["01/02/2024", "03/04/2024"], "day or the month"),
         (["13/02/2024", "02/13/2024"], "day first in some"),
+        (["24/01/31", "24/02/01"], "the year .*--time_format"),
+        (["31.01.24 10:00", "01.02.24 10:00"], "the year .*--time_format"),
+        (["24-1-31"], "the year .*--time_format"),
+        (["24-Jan-31", "24-Feb-01"], "the day or the year .*--time_format"),
         (["2024-01-01", "10:30"], "needs a date"),
         (["Jan 5"], "needs a date"),
         (["2024-02-30"], "needs a date"),
@@ -280,6 +288,12 @@ def test_numbers(cents, marks):
         ("user,item,split\na,b,train\na,c,later\n", "line 3: split must be"),
         ("user,item,date\na,b,01/02/2024\n", "line 2: date may have the day or the month"),
         ("uid,customer_id,item\na,b,c\n", "Choose one with --user_column"),
+        ("user,item\na,1\nb,2\nc,1.0\n", "line 4: item has '1' in a second spelling.*'1.0'"),
+        ("user,item\na,1\n9.78031E+12,2\n", "line 3: user was stored as a number"),
+        ("user,item,date\na,b,31012024\na,c,1022024\n", "line 2: date may hold dates.*--time_format"),
+        ("user,item,date\na,b,240131\na,c,240201\n", "line 2: date may hold dates.*--time_format"),
+        ("user,item\na,1 2 3\na,2 4\n", "line 2: the cells of item hold lists"),
+        ("user,item\na,hat|cap\nb,cap|sock\n", "line 2: the cells of item hold lists"),
         ("1,2,5\n", "--columns"),
         ("user,item\n", "no rows"),
         ("", "empty"),
@@ -347,11 +361,14 @@ def test_two_stray_quotes_do_not_swallow_an_item():
 
 
 @seeded
-@given(st.sampled_from(["a.csv", "a.csv.gz", "a.jsonl", "a.parquet"]), st.data())
+@given(
+    st.sampled_from(["a.csv", "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.csv.zip", "a.jsonl", "a.parquet", "a.xlsx"]),
+    st.data(),
+)
 def test_a_damaged_file_is_read_or_refused(name, data):
     frame = pd.DataFrame({"user": ["a", 'b"'], "item": [1, 2], "rating": [1.5, 2], "date": ["2024-01-31"] * 2})
     writers = {"a.jsonl": lambda path: frame.to_json(path, orient="records", lines=True), "a.parquet": frame.to_parquet}
-    writers.get(name, frame.to_csv)(name)
+    (writers | {"a.xlsx": frame.to_excel}).get(name, frame.to_csv)(name)
     whole = Path(name).read_bytes()
     start = data.draw(st.integers(0, len(whole)))
     Path(name).write_bytes(
@@ -366,6 +383,6 @@ def test_a_damaged_file_is_read_or_refused(name, data):
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_LINE", "MAX_ID"])
 def test_limits(monkeypatch, limit):
     Path("a.csv").write_text("user,item\naa,bb\ncc,dd\n")
-    monkeypatch.setattr(columns, limit, 1)
+    monkeypatch.setattr(compression if limit == "MAX_BYTES" else columns, limit, 1)
     with pytest.raises(UserError, match="limit of"):
         rows_of("a.csv")

@@ -17,6 +17,7 @@ _SECTIONS = {
     "domains": "filters and split",
     "text_encoder": "encoders",
 }
+_FORMS = {"vectors": "NAME=SOURCE", "encoding": "[FILE=]NAME"}
 
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         if field.annotation in (bool, bool | None):
             form = {"nargs": "?", "const": True, "metavar": "BOOL"}
         elif name in REPEATABLE:
-            form = {"nargs": "+", "action": "extend", "metavar": "NAME=SOURCE" if name == "vectors" else "PATH"}
+            form = {"nargs": "+", "action": "extend", "metavar": _FORMS.get(name, "PATH")}
         default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
         shown = f" (default: {default})" if default and not field.is_required() else ""
         text = f"{field.description}{shown}".replace("%", "%%")

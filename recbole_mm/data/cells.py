@@ -10,7 +10,10 @@ from pandas.tseries.api import guess_datetime_format
 
 _POINT_NUMBER = r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _COMMA_NUMBER = r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?(?:[eE][-+]?\d+)?"
-_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})\b"
+_NUMBER = r"[-+]?\.?\d+(?:[ ,.'\x{a0}\x{202f}]\d{3})*(?:[.,]\d*)?(?:[eE][-+]?\d+)?"
+_SHORT_START = r"^(?P<a>\d{1,2})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{4}|\d{1,2})\b"
+_NAMED_MONTH = r"(?:^|[A-Za-z],? )(?:[012]\d|3[01])[-/. ]*[A-Za-z]{3,}[-/., ]+(?:0[1-9]|[12]\d|3[01])(?:$|[^\d:])"
+_AMBIGUOUS = "may have {} first; write dates as in 2024-01-31, or give `prepare` a --time_format"
 _WHOLE_DATE = r"^\d{4}[-/.]\d{1,2}[-/.]\d|\d\W*[^\W\d]{3,}\W+\d{2}|[^\W\d]{3,}\W+\d{1,2}[a-z]*\W+(?:[\d:]+ )?\d{4}"
 
 
@@ -62,18 +65,34 @@ def parse_numbers(cells: pd.Series) -> np.ndarray:
 
 
 def _year_first(cells: pd.Series) -> pd.Series:
-    """Rewrite dates such as 31/01/2024, taking the order of day and month from the whole column."""
-    dates = cells[cells.str.contains(_YEAR_LAST.replace("(", "(?:"))]
+    """Rewrite dates such as 31/01/2024 in the only order of day, month and year that fits the whole column."""
+    named = cells[cells.str.contains(r"\d[-/. ]*[A-Za-z]{3,}[-/., ]+\d")]
+    if len(named) and named.str.contains(_NAMED_MONTH).all():
+        raise CellError(_AMBIGUOUS.format("the day or the year"), named)
+    dates = cells[cells.str.match(_SHORT_START)]
     if dates.empty:
         return cells
-    parts = dates.str.extract(_YEAR_LAST).astype(int)
-    day_first = (parts[0] > 12).any() or (not (parts[1] > 12).any() and dates.str.match(r"\d+\.").all())
-    if not day_first and not (parts[1] > 12).any() and (parts[0] != parts[1]).any():
-        cause = "may have the day or the month first; write dates as in 2024-01-31, or give `prepare` a --time_format"
-        raise CellError(cause, dates[parts[0] != parts[1]])
-    if (parts[0] > 12).any() and (parts[1] > 12).any():
-        raise CellError("has the day first in some dates and the month first in others", dates[parts[1] > 12])
-    text = cells.str.replace(_YEAR_LAST, r"<\3-\2-\1" if day_first else r"<\3-\1-\2", regex=True)
+    fields = pc.extract_regex(pa.array(dates), _SHORT_START)
+    digits = [pc.utf8_length(field).to_numpy() for field in fields.flatten()]
+    numbers = [field.cast(pa.int64()).to_numpy() for field in fields.flatten()]
+    readings = {
+        (year, month, day): np.stack([numbers[year], numbers[month], numbers[day]])
+        for year, month, day in ((2, 1, 0), (2, 0, 1), (0, 1, 2))
+        if (digits[year] > 1).all()
+        and all(((numbers[field] >= 1) & (numbers[field] <= most)).all() for field, most in ((month, 12), (day, 31)))
+    }
+    if not readings:
+        both = (numbers[0] > 12).any() and (numbers[1] > 12).any()
+        cause = "has the day first in some dates and the month first in others" if both else "needs a date"
+        raise CellError(cause, dates[numbers[1] > 12] if both else dates)
+    if (2, 1, 0) in readings and dates.str.match(r"\d+\.").all():
+        readings.pop((2, 0, 1), None)  # no country writes points after the month and then the day
+    (order, reading), *others = readings.items()
+    for other_order, other in others:
+        if (differs := (other != reading).any(axis=0)).any():
+            first = "the day or the month" if other_order[0] else "the year or another part"
+            raise CellError(_AMBIGUOUS.format(first), dates[differs])
+    text = cells.str.replace(_SHORT_START, "<" + "-".join(rf"\{field + 1}" for field in order), regex=True)
     for pattern, year in ((r"^<([7-9]\d)-", r"19\1-"), (r"^<(\d\d)-", r"20\1-"), ("^<", "")):
         text = text.str.replace(pattern, year, regex=True)
     return text
@@ -109,17 +128,16 @@ def _nanoseconds(cells: pd.Series, time_format: str | None) -> np.ndarray:
     return dates.astype("int64").to_numpy()
 
 
+def starts_with_number(cells: pd.Series) -> bool:
+    return bool(cells.iloc[:1].str.fullmatch(_NUMBER).all())
+
+
 def parse_times(cells: pd.Series, time_format: str | None = None) -> np.ndarray:
     """Read numbers as they are, and dates as seconds since 1970, in UTC unless they give an offset.
 
     No precision is lost: whole numbers stay int64, and dates finer than a microsecond become nanoseconds.
     """
-    if (
-        not time_format
-        and cells.iloc[:1]
-        .str.fullmatch(r"[-+]?\.?\d+(?:[ ,.'\x{a0}\x{202f}]\d{3})*(?:[.,]\d*)?(?:[eE][-+]?\d+)?")
-        .all()
-    ):
+    if not time_format and starts_with_number(cells):
         try:
             return pc.cast(pa.array(cells), pa.int64()).to_numpy()
         except pa.ArrowInvalid:

@@ -1,12 +1,12 @@
 """What all tables share, whatever their format: columns found by name, cells as text, and errors that name a line."""
 
-import gzip
+import io
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, TextIO
 
@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from recbole_mm.data.cells import CellError, parse_numbers, parse_times
+from recbole_mm.data.compression import open_bytes
 from recbole_mm.errors import UserError, listing, suggestion
 
 ENCODING = "utf-8-sig"
 PADDING = "[PAD]"
 
-MAX_BYTES = 32 << 30
 MAX_ROWS = 100_000_000
 MAX_LINE = 1 << 24
 MAX_ID = 1000
@@ -35,20 +35,23 @@ def normal_type(cell: str) -> str:
     return "_".join(cell.partition(":")[2].lower().split())
 
 
+class EncodingError(UserError):
+    """A file's bytes are not text in the encoding that it was opened with."""
+
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
+
+
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """Open a text file, gzipped if its name says so."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB.")
+    """Open a text file, which is compressed if its name says so."""
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding or ENCODING) as file:
-            yield file
+        with open_bytes(path) as file, io.TextIOWrapper(file, encoding or ENCODING) as text:
+            yield text
     except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its --encoding."
-        ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is not a whole gzip file ({error}).") from error
+        message = f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its --encoding."
+        raise EncodingError(message, path) from error
 
 
 def read_line(file: TextIO, path: Path) -> str:
@@ -79,11 +82,18 @@ class Columns(ABC):
     def type_of(self, name: str) -> str:
         return normal_type(self.header[self.position(name)])
 
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(plain(name), []).append(position)
+        return positions
+
     def __contains__(self, name: str) -> bool:
-        return plain(name) in map(plain, self.names)
+        return plain(name) in self._positions
 
     def position(self, name: str) -> int:
-        found = [position for position, candidate in enumerate(self.names) if plain(candidate) == plain(name)]
+        found = self._positions.get(plain(name), [])
         if len(found) > 1:
             raise UserError(f"{self.path} has two columns named {name!r}.")
         if not found:

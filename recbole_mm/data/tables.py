@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,33 +17,61 @@ from recbole_mm.data.columns import MAX_LINE, Columns, open_text, read_line
 from recbole_mm.errors import UserError
 
 SEPARATORS = ("\t", ",", ";", "|", "::")
+HEAD_LINES = 30
 
 _ESCAPED = r'"[^"]*(?:""[^"]*)+"'
-_HEAD_LINES = 30
 _CHUNK_CHARACTERS = 1 << 22
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
+def header_of(cells: Iterable[str]) -> list[str]:
+    """The cells without the space around them, and without empty ones at the end."""
+    header = [cell.strip() for cell in cells]
+    while header and not header[-1]:
+        header.pop()
+    return header
+
+
 def _header_cells(line: str, separator: str) -> list[str]:
     line = line.lstrip("\ufeff")
-    cells = (
-        next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        if len(separator) == 1
-        else line.split(separator)
-    )
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    if len(separator) > 1:
+        return header_of(line.split(separator))
+    return header_of(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
 
 
 @dataclass(frozen=True)
-class Table(Columns):
+class Grid(Columns):
+    """Rows of cells below a header."""
+
+    first_line: int  # the number of the first line after the header
+
+    def _columns(self, rows: pa.Array, lines: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
+        cells, bounds, width = pc.utf8_trim_whitespace(rows.values), rows.offsets.to_numpy(), len(self.header)
+        starts, ends = bounds[:-1], bounds[1:]
+        filled = np.concatenate([[0], (pc.binary_length(cells).to_numpy() > 0).cumsum()])
+        used = filled[ends] > filled[starts]
+        starts, ends, index = starts[used], ends[used], pd.Index(lines[used])
+        self.refuse(pd.Series(ends - starts < width, index), f"fewer cells than the {width} of the header")
+        self.refuse(
+            pd.Series(filled[ends] > filled[starts + width], index), f"more cells than the {width} of the header"
+        )
+        frame = pd.DataFrame(
+            {
+                name: pd.Series(pd.arrays.ArrowStringArray(cells.take(starts + position)), index)
+                for name, position in positions.items()
+            }
+        )
+        # Files that were joined end to end repeat their header.
+        repeats = np.logical_and.reduce([frame[name] == self.header[position] for name, position in positions.items()])
+        return frame[~repeats].copy() if repeats.any() else frame
+
+
+@dataclass(frozen=True)
+class Table(Grid):
     """A delimited file whose header has been found."""
 
     separator: str
-    first_line: int  # the number of the first line after the header
     quoted: bool
     encoding: str | None
     unescapes: bool = False  # though not `quoted`, read "say ""yes""" as the writers of CSV mean it
@@ -65,7 +93,7 @@ class Table(Columns):
         """
         start = ""
         with open_text(path, encoding) as file:
-            for number in range(1, _HEAD_LINES + 1):
+            for number in range(1, HEAD_LINES + 1):
                 line = read_line(file, path).rstrip("\n")
                 start = start or line
                 for candidate in (separator, *SEPARATORS):
@@ -73,7 +101,7 @@ class Table(Columns):
                     if len(cells) > 1 and is_header(cells):
                         quoted = len(candidate) == 1 and (candidate != "\t" or line.startswith('"'))
                         header = [*names, *map(str, range(len(names), len(cells)))] if names else cells
-                        return cls(path, header, candidate, number if names else number + 1, quoted, encoding)
+                        return cls(path, header, number if names else number + 1, candidate, quoted, encoding)
         found = f"It starts with {start[:200]!r}." if start else "It is empty."
         raise UserError(f"{path} needs {expected}. {found}")
 
@@ -91,8 +119,9 @@ class Table(Columns):
                         pa.array(text.removesuffix("\n").split("\n"), pa.large_string()), self.separator
                     )
                     offsets = np.arange(len(rows) + 1)
-                yield self._columns(rows, line + offsets[:-1], positions)
+                yield self._unescaped(self._columns(rows, line + offsets[:-1], positions))
                 line += offsets[-1]
+                self.limit_rows(line - self.first_line)
 
     def _split_quoted(self, text: str, rest: TextIO, first_line: int) -> tuple[pa.Array, np.ndarray]:
         """Return the rows of `text`, and the lines read before and after each. The last may go on in `rest`."""
@@ -112,26 +141,9 @@ class Table(Columns):
             ) from error
         return pa.ListArray.from_arrays(ends, pa.array(cells, pa.large_string())), np.array(offsets)
 
-    def _columns(self, rows: pa.Array, lines: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
-        cells, bounds, width = pc.utf8_trim_whitespace(rows.values), rows.offsets.to_numpy(), len(self.header)
-        starts, ends = bounds[:-1], bounds[1:]
-        filled = np.concatenate([[0], (pc.binary_length(cells).to_numpy() > 0).cumsum()])
-        used = filled[ends] > filled[starts]
-        starts, ends, index = starts[used], ends[used], pd.Index(lines[used])
-        self.refuse(pd.Series(ends - starts < width, index), f"fewer cells than the {width} of the header")
-        self.refuse(
-            pd.Series(filled[ends] > filled[starts + width], index), f"more cells than the {width} of the header"
-        )
-        frame = pd.DataFrame(
-            {
-                name: pd.Series(pd.arrays.ArrowStringArray(cells.take(starts + position)), index)
-                for name, position in positions.items()
-            }
-        )
-        for name in positions if self.unescapes else ():
+    def _unescaped(self, frame: pd.DataFrame) -> pd.DataFrame:
+        for name in frame.columns if self.unescapes else ():
             if (escaped := frame[name].str.startswith('"')).any():
                 escaped &= frame[name].str.fullmatch(_ESCAPED)
                 frame[name] = frame[name].mask(escaped, frame[name].str[1:-1].str.replace('""', '"'))
-        # Files that were joined end to end repeat their header.
-        repeats = np.logical_and.reduce([frame[name] == self.header[position] for name, position in positions.items()])
-        return frame[~repeats] if repeats.any() else frame
+        return frame

@@ -11,7 +11,7 @@ import torch
 from pandas.io.parsers.readers import STR_NA_VALUES
 from scipy.sparse import csr_array
 
-from recbole_mm.data.columns import PADDING
+from recbole_mm.data.columns import PADDING, EncodingError
 from recbole_mm.data.importers.formats import Opener
 from recbole_mm.data.importers.items import ItemTables
 from recbole_mm.data.layouts import PHASES
@@ -19,9 +19,10 @@ from recbole_mm.data.preparation import alignment, filters, writing
 from recbole_mm.data.preparation.content import Content, ContentReader, check_options, vector_sources
 from recbole_mm.data.preparation.domains import folder_names, read_domains, share_of
 from recbole_mm.data.preparation.options import Options, Split
+from recbole_mm.data.preparation.replacing import check_replaceable, keep_settings
 from recbole_mm.data.preparation.splits import assign_parts
 from recbole_mm.data.preparation.summary import Counts, Coverage, Domain, Summary
-from recbole_mm.data.staging import staged
+from recbole_mm.data.staging import clear_leftovers, staged
 from recbole_mm.errors import UserError, listing
 from recbole_mm.ops import nearest_neighbours
 
@@ -32,15 +33,28 @@ _SEARCH_PRODUCTS = 10**11  # the summary's search takes a sample of the items if
 def prepare(interactions: str | Path | Sequence[str | Path], dataset: str, **options: Any) -> Summary:
     """Write the folder `<data_path>/<dataset>`, and one for each of two domains. `options` are the command's flags."""
     chosen = Options.of(interactions=interactions, dataset=dataset, **options)
+    try:
+        return _prepare(chosen)
+    except EncodingError as error:
+        file = next((path for path in chosen.input_paths if error.path and path == error.path.parent), error.path)
+        raise UserError(f"{str(error).removesuffix('.')}, as in --encoding={file}=cp1252") from error
+
+
+def _prepare(chosen: Options) -> Summary:
+    def check_folders(names: Sequence[str]) -> None:
+        for name in names:
+            check_replaceable(chosen.data_path / name, chosen.overwrite, chosen.input_paths)
+
     summary = Summary(chosen.data_path / chosen.dataset)
     check_options(chosen)
-    writing.check_replaceable(summary.folder, chosen.overwrite)
+    clear_leftovers(chosen.data_path)
+    check_folders([chosen.dataset])
 
-    rows, item_column = read_domains(chosen, summary)
-    names = folder_names(chosen.dataset, rows)
-    for name in names:
-        writing.check_replaceable(chosen.data_path / name, chosen.overwrite)
-    rows = _split(_filtered(rows, chosen, summary), chosen, summary)
+    events, item_column = read_domains(chosen, summary)
+    names = folder_names(chosen.dataset, events)
+    check_folders(names)
+    events["weight"] = np.float32(1 if chosen.min_rating is None else events["rating"] >= chosen.min_rating)
+    rows = _split(_filtered(events, chosen, summary), chosen, summary)
     domains = _by_domain(rows, names, summary)
     readers = _read_content(domains, chosen, item_column, summary)
 
@@ -51,13 +65,17 @@ def prepare(interactions: str | Path | Sequence[str | Path], dataset: str, **opt
         )
     }
     with staged(chosen.data_path, folders) as stage:
-        for name, domain, reader in zip(names, domains, readers, strict=True):
+        for code, (name, domain, reader) in enumerate(zip(names, domains, readers, strict=True)):
+            own = events[events["domain"].cat.codes == code] if "domain" in events else events
+            writing.write_events(stage / name, own)
             summary.domains[name] = _write_domain(stage / name, domain, reader, about)
         if len(names) == 2:
             settings = {"source_domain": {"dataset": names[0]}, "target_domain": {"dataset": names[1]}}
             writing.write_config(stage / chosen.dataset, settings, about)
-        for name in folders:  # encoding can take hours, in which the folder may have appeared
-            writing.check_replaceable(chosen.data_path / name, chosen.overwrite)
+        check_folders(folders)  # encoding can take hours, in which a folder may have appeared
+        for name in folders:
+            if kept := keep_settings(chosen.data_path / name, stage / name):
+                summary.note(f"Your changes to {name}.yaml are kept: {listing(kept)}.")
     return summary
 
 
@@ -130,7 +148,7 @@ def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> li
 def _read_content(
     domains: Sequence[pd.DataFrame], options: Options, item_column: str, summary: Summary
 ) -> list[ContentReader]:
-    tables = ItemTables(Opener(options.encoding, options.quoted), options.item_key, item_column)
+    tables = ItemTables(Opener(options.encodings, options.quoted), options.item_key, item_column)
     catalogues = [domain["item"].cat.categories for domain in domains]
     ids_collide = len(options.interactions) == 2 and bool(catalogues[0].isin(catalogues[1]).any())
     readers = []

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from recbole_mm.data.atomic import Dialect
 from recbole_mm.data.columns import Columns
 from recbole_mm.data.importers import roles
 from recbole_mm.data.importers.formats import Opener
+from recbole_mm.data.importers.spellings import checked_ids, refuse_lists
+from recbole_mm.data.importers.times import read_times
 from recbole_mm.errors import UserError
 
 ROLES = {
@@ -53,27 +57,40 @@ def open_interactions(
     return table, columns
 
 
-def read_rows(table: Columns, columns: Mapping[str, str], time_format: str | None) -> pd.DataFrame:
+def _one_row_an_item(cells: pd.DataFrame, column: str, separator: str) -> pd.DataFrame:
+    items = Dialect(seq_separator=separator).split(cells[column].str.strip("[]() ")).astype("string[pyarrow]")
+    return cells.loc[items.index].assign(**{column: items.str.strip("'\"").array})
+
+
+def read_rows(
+    table: Columns, columns: Mapping[str, str], time_format: str | None, item_separator: str | None = None
+) -> pd.DataFrame:
     """Return a column for each role. Ids and domains are categories, and `part` is 0, 1 or 2."""
     cells = table.read(list(columns.values()))
-    rows: dict[str, np.ndarray | pd.Categorical] = {}
+    for name in cells:
+        if not isinstance(cells[name].dtype, pd.StringDtype):
+            raise UserError(f"{table.path}: the column {name!r} holds lists.")
+    if item_separator not in (None, roles.NONE):
+        cells = _one_row_an_item(cells, columns["item"], str(item_separator))
+        table.limit_rows(len(cells))
+    rows: dict[str, Any] = {}
     for role, name in columns.items():
         column = cells.pop(name)
-        if not isinstance(column.dtype, pd.StringDtype):
-            raise UserError(f"{table.path}: the column {name!r} holds lists.")
         if role in ("rating", "time"):
             table.refuse(column == "", f"{name} is empty (--{ROLES[role].flag}={roles.NONE} ignores the column)")
-            rows[role] = table.numbers(column) if role == "rating" else table.times(column, time_format)
+            rows[role] = table.numbers(column) if role == "rating" else read_times(table, column, time_format)
             continue
         codes, values = pd.factorize(column)
         # Codes count up in the order of first appearance, so each value's first line is where their maximum rises.
         distinct = pd.Series(
             values, column.index[np.maximum.accumulate(codes).searchsorted(range(len(values)))], name=name
         )
+        if role == "item" and not item_separator:
+            refuse_lists(table, distinct, len(codes), len(rows["user"].categories))
         if role == "part":
             parts = distinct.map(lambda value: _PARTS.get(re.sub(r"\.0+$", "", value.lower()), -1))
             table.refuse(parts < 0, f"{name} must be train, valid or test, or 0, 1 or 2", distinct)
             rows[role] = parts.to_numpy(np.int8)[codes]
         else:
-            rows[role] = pd.Categorical.from_codes(codes, pd.Index(table.ids(distinct).array))
+            rows[role] = pd.Categorical.from_codes(codes, pd.Index(checked_ids(table, distinct).array))
     return pd.DataFrame(rows, copy=False)

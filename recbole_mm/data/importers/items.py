@@ -12,15 +12,18 @@ import pandas as pd
 
 from recbole_mm.data.atomic import first_of_each_id
 from recbole_mm.data.columns import Columns
-from recbole_mm.data.importers import roles
+from recbole_mm.data.compression import format_of
+from recbole_mm.data.importers import roles, workbooks
 from recbole_mm.data.importers.formats import Opener
+from recbole_mm.data.importers.spellings import checked_ids, refuse_respelt
 from recbole_mm.data.matching import match_ids, positions_in
 from recbole_mm.data.tables import Table
 from recbole_mm.errors import UserError
 
 MAX_TEXT = 10_000  # characters of a cell that are used
 
-_MARKUP = re.compile(r"</?[a-zA-Z][^<>]*>")
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1\s*>|\Z)|</?[a-zA-Z][^<>]*>", re.DOTALL | re.IGNORECASE)
+_SCRIPT = re.compile(r"\s*var \w+\s*=.*;|.*\(new Date\(\)\)\.getTime\(\)", re.DOTALL)  # as titles of Amazon 2018 are
 _NO_TEXT = re.compile(r"[\W_]*|#?n/a|nan|null|\\n", re.IGNORECASE)
 
 
@@ -40,8 +43,19 @@ class ItemTables:
             return self.key or (self.item_column if role.matches(names, self.item_column) else None)
 
         expected = f"a header with {self.key or self.item_column}, or the name of its id column in --{role.flag}"
-        table = self.opener.open(path, lambda cells: bool(role.matches(cells, key_in(cells))), expected)
+        is_workbook = format_of(path) in workbooks.SUFFIXES
+
+        def is_header(cells: list[str]) -> bool:
+            """A workbook may hold the interactions too, on a sheet with a column of users."""
+            return bool(role.matches(cells, key_in(cells))) and not (is_workbook and roles.USER.matches(cells, None))
+
+        table = self.opener.open(path, is_header, expected)
         return table, str(role.find(table, key_in(table.names)))
+
+
+def check_ids(table: Columns, key: str, items: pd.Index) -> None:
+    """Refuse ids that would miss their item through their spelling alone."""
+    refuse_respelt(table.path, checked_ids(table, table.read([key])[key]).tolist(), items.tolist())
 
 
 def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list[str]:
@@ -58,7 +72,7 @@ def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list
 
 def _clean(cell: str) -> str:
     text = " ".join(normalize("NFC", html.unescape(_MARKUP.sub(" ", cell[:MAX_TEXT]))).split())
-    return "" if _NO_TEXT.fullmatch(text) else text
+    return "" if _NO_TEXT.fullmatch(text) or _SCRIPT.match(text) else text
 
 
 def _refuse_swallowed_rows(table: Table, cells: pd.Series, absent: set[str]) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from recbole_mm.data import encoders
 from recbole_mm.data.importers import vectors as ready
 from recbole_mm.data.importers.images import find_images
-from recbole_mm.data.importers.items import ItemTables, read_texts, text_columns
+from recbole_mm.data.importers.items import ItemTables, check_ids, read_texts, text_columns
 from recbole_mm.data.modality import Modality
 from recbole_mm.data.modality_files import RESERVED
 from recbole_mm.data.preparation.options import Options
@@ -83,9 +83,11 @@ class ContentReader:
         self, item_file: Path | None, images: Path | None, vectors: Mapping[str, str], id_file: Path | None
     ) -> None:
         table, key = self.tables.open(item_file) if item_file else (None, "")
+        if table:
+            check_ids(table, key, self.items)
         vector_columns = []
         for name, source in vectors.items():
-            if (path := Path(source).expanduser()).is_file():
+            if (path := Path(source).expanduser()).is_file() or any(path.rglob("*.parquet")):
                 matrix, origin = ready.read_file(name, path, id_file, self.tables, self.items), path.name
             elif table and source in table:
                 matrix, origin = ready.read_column(table, key, source, self.items), f"{table.path.name}, {source}"

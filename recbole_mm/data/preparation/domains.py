@@ -11,6 +11,8 @@ from pandas.api.types import union_categoricals
 from recbole_mm.data.importers.formats import Opener
 from recbole_mm.data.importers.interactions import ROLES, open_interactions, read_rows
 from recbole_mm.data.importers.roles import NONE
+from recbole_mm.data.importers.spellings import refuse_respelt
+from recbole_mm.data.importers.times import span
 from recbole_mm.data.preparation.options import Options
 from recbole_mm.data.preparation.summary import Summary
 from recbole_mm.errors import UserError, listing
@@ -61,15 +63,19 @@ def read_domains(options: Options, summary: Summary) -> tuple[pd.DataFrame, str]
 
     frames = []
     for path in options.interactions:
-        table, columns = open_interactions(path, Opener(options.encoding, options.quoted), chosen, options.columns)
+        table, columns = open_interactions(path, Opener(options.encodings, options.quoted), chosen, options.columns)
         for role, reason in needed:
             if role not in columns:
                 raise UserError(
                     f"{reason} needs --{ROLES[role].flag}, one of the columns of {path}: {listing(table.names)}."
                 )
         summary.inputs.append(f"{path}: " + ", ".join(f"{ROLES[role].flag}={name}" for role, name in columns.items()))
-        frames.append(read_rows(table, columns, options.time_format))
+        frames.append(read_rows(table, columns, options.time_format, options.item_separator))
+        if "time" in columns:
+            summary.inputs.append(f"  {span(frames[-1]['time'].to_numpy())}")
     if two_tables:
+        users = [frame["user"].cat.categories for frame in frames]
+        refuse_respelt(options.interactions[1], users[1], users[0], f"the users of {options.interactions[0]}")
         if ("part" in frames[0]) != ("part" in frames[1]):
             raise UserError("Only one of the two tables has a split column. Give both one, or choose another --split.")
         return _joined(frames, options.domains or ["source", "target"]), columns["item"]

@@ -28,6 +28,11 @@ def _existing(path: Path) -> Path:
     return path.expanduser()
 
 
+def _encoding(entry: str) -> str:
+    text_encoding(entry.rpartition("=")[2])
+    return entry
+
+
 def _folder_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise ValueError("a name has up to 100 letters, digits, '_', '-' and '.'; the folder it goes in is --data_path")
@@ -38,14 +43,14 @@ Paths = Annotated[list[Annotated[Path, AfterValidator(_existing)]], BeforeValida
 Names = Annotated[list[str], BeforeValidator(_by_commas)]
 Share = Annotated[float, Field(gt=0)]
 
-REPEATABLE = ("interactions", "items", "images", "vectors", "vector_ids")
+REPEATABLE = ("interactions", "items", "images", "vectors", "vector_ids", "encoding")
 
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     interactions: Paths = Field(
-        min_length=1, description="a table, or a folder of LATTICE's splits; twice for two domains"
+        min_length=1, description="a table, or a folder of Parquet files or of LATTICE's splits; twice for two domains"
     )
     dataset: Annotated[str, AfterValidator(_folder_name)] = Field(description="the name of the new dataset")
     data_path: Annotated[Path, AfterValidator(Path.expanduser)] = Field(
@@ -56,9 +61,9 @@ class Options(BaseModel):
     items: Paths = Field([], description="a table with a row per item")
     images: Paths = Field([], description="a folder of pictures named by item id")
     vectors: Annotated[list[str | Path], BeforeValidator(_listed)] = Field(
-        [], description="NAME=SOURCE: ready vectors in a .npy file, a table, or a column of --items; once per modality"
+        [], description="NAME=SOURCE: ready vectors in a .npy, .npz or .pt file, a table, or a column of --items"
     )
-    vector_ids: Paths = Field([], description="the item id of each row of the .npy files (default: FILE.ids)")
+    vector_ids: Paths = Field([], description="the item id of each row of a matrix (default: FILE.ids)")
 
     user_column: str | None = Field(None, description="the column of user ids")
     item_column: str | None = Field(None, description="the column of item ids")
@@ -70,8 +75,11 @@ class Options(BaseModel):
     text_columns: Names | None = Field(None, description="A,B: the columns of --items that make the text, or none")
     columns: Names | None = Field(None, description="user,item,...: the columns of interactions that have no header")
     time_format: str | None = Field(None, description="the strptime format of dates, such as %d/%m/%Y")
-    encoding: Annotated[str, AfterValidator(text_encoding)] | None = Field(
-        None, description="the encoding of text files (default: UTF-8)"
+    item_separator: str | None = Field(
+        None, min_length=1, description="what stands between the ids, if a cell lists several items; or none"
+    )
+    encoding: Annotated[list[Annotated[str, AfterValidator(_encoding)]], BeforeValidator(_listed)] = Field(
+        [], description="FILE=NAME: the encoding of one text file; or NAME: that of all others (default: UTF-8)"
     )
     quoted: bool | None = Field(
         None, description="whether quotes enclose cells (default: yes, but for tab-separated files)"
@@ -100,6 +108,26 @@ class Options(BaseModel):
         10, ge=0, description="a picture or ready vector that more items share is a placeholder; 0 keeps them all"
     )
     vector_format: Literal["auto", "atomic", "npy"] = Field("auto", description="atomic, npy, or auto: npy if large")
+
+    @property
+    def input_paths(self) -> list[Path]:
+        """All files and folders that are read."""
+        sources = [str(entry) for entry in self.vectors] + [str(entry).partition("=")[2] for entry in self.vectors]
+        named = [Path(name).expanduser() for name in (*sources, self.text_encoder, self.image_encoder) if name]
+        named += [path.with_suffix(".ids") for path in named if path.is_file()]
+        return [*self.interactions, *self.items, *self.images, *self.vector_ids, *filter(Path.exists, named)]
+
+    @property
+    def encodings(self) -> dict[Path | None, str]:
+        """The encoding of each named file, by its resolved path, and under None that of the others."""
+        found: dict[Path | None, str] = {}
+        for file, _, name in (entry.rpartition("=") for entry in self.encoding):
+            path = Path(file).expanduser().resolve() if file else None
+            if path and path not in map(Path.resolve, self.input_paths):
+                raise UserError(f"--encoding={file}={name}: {file} is not one of the input files.")
+            if found.setdefault(path, text_encoding(name)) != text_encoding(name):
+                raise UserError(f"--encoding is given twice for {file or 'all files'}. Write --encoding=FILE=NAME.")
+        return found
 
     @classmethod
     def of(cls, **given: Any) -> "Options":

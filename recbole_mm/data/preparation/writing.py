@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from recbole_mm.data.files import read_yaml, write_yaml
+from recbole_mm.data.files import write_yaml
 from recbole_mm.data.layouts import PHASES
 from recbole_mm.data.modality import Modality
-from recbole_mm.data.staging import is_vacant
-from recbole_mm.errors import UserError, listing
 
-FORMAT = 1
+FORMAT = 2
 MAX_ATOMIC_NUMBERS = 2_000_000  # with `auto`, more are written as .npy
 
 _FIELDS = {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "time": "timestamp:float"}
@@ -53,6 +52,13 @@ def write_interactions(folder: Path, rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
+def write_events(folder: Path, events: pd.DataFrame) -> None:
+    """Write every row of the log. Without Arrow's own schema in the file, categories read back as plain strings."""
+    names = {"user": "user_id", "item": "item_id", "time": "timestamp", "weight": "weight"}
+    table = pa.table({name: pa.array(events[column]) for column, name in names.items() if column in events})
+    pq.write_table(table, _path(folder, "events.parquet"), store_schema=False)
+
+
 def write_texts(folder: Path, items: pd.Index, texts: Sequence[str]) -> None:
     """Write `.item`. Stock RecBole would take a double quote for the start of a quoted cell."""
     columns = {
@@ -82,19 +88,3 @@ def write_config(folder: Path, settings: dict[str, Any], about: dict[str, Any]) 
     """Write the YAML last: it lists the files that `prepare` may later replace."""
     files = sorted(path.name for path in folder.iterdir())
     write_yaml(_path(folder, "yaml"), {**settings, "about": {"format": FORMAT, **about, "written": files}})
-
-
-def check_replaceable(folder: Path, overwrite: bool) -> None:
-    """Refuse to replace a folder unasked, or one that holds anything but an earlier result of `prepare`."""
-    if is_vacant(folder):
-        return
-    if not overwrite:
-        raise UserError(f"{folder} exists. Choose another --dataset, or replace it with --overwrite.")
-    config = _path(folder, "yaml")
-    about = read_yaml(config).get("about") if config.is_file() else None
-    if not isinstance(about, dict) or about.get("format") != FORMAT:
-        raise UserError(f"{folder} was not written by this version of `prepare`, so --overwrite leaves it alone.")
-    if foreign := sorted(
-        {path.name for path in folder.iterdir()} - {config.name, ".DS_Store", *about.get("written", ())}
-    ):
-        raise UserError(f"{folder} holds files that `prepare` did not write: {listing(foreign)}. Move them out first.")
