@@ -36,7 +36,8 @@ setup(
         "jinja2",
         "plotly",
         "scikit-learn",
-        "pyarrow",
+        "pyarrow>=14",
+        "python-calamine>=0.12",
         "pydantic>=2",
         "pyyaml",
         "filelock>=3.14",
@@ -49,10 +50,11 @@ setup(
         "wrapt",
     ],
     extras_require={
-        "encoders": ["sentence-transformers>=5", "transformers>=5", "pillow>=10"],
+        "encoders": ["sentence-transformers>=5", "transformers>=5.18", "pillow>=10"],  # 5.17 needs torchvision
         "dev": [
             "pytest",
             "hypothesis",
+            "openpyxl",
             "ruff",
             "mypy",
             "import-linter",

@@ -264,7 +264,7 @@ def test_train_test_only(mm):
 
 def test_two_encodings(mm):
     command = "prepare --interactions=o.csv --items=i.csv --text_encoder=tfidf --dataset=e"
-    (advice,) = re.findall(r"--\w*encoding=[^\s,]*\w", mm(command, fails=True))
+    (advice,) = re.findall(r"--encoding=\S+", mm(command, fails=True))
     mm(f"{command} {advice}")
     assert "café\tcrème" in Path("dataset/e/e.item").read_text("utf-8")
 

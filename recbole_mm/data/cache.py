@@ -48,6 +48,8 @@ def cached(kind: str, inputs: tuple[object, ...], compute: Callable[[], Arrays])
             stack.enter_context(FileLock(path.with_suffix(".lock")))
             with path.open("rb") as file:
                 return dict(np.load(file, allow_pickle=False))
+        for leftover in path.parent.glob(f".partial-*-{path.name}"):  # of a killed process, since we hold the lock
+            leftover.unlink(missing_ok=True)
         arrays = compute()
         try:
             with replacing(path) as partial:
