@@ -47,7 +47,7 @@ setup(
         "threadpoolctl>=3.5",
         "tqdm",
         "gdown>=7",
-        "wrapt",
+        "wrapt>=2",
     ],
     extras_require={
         "encoders": ["sentence-transformers>=5", "transformers>=5.18", "pillow>=10"],  # 5.17 needs torchvision

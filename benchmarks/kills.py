@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import recbole_mm
 from recbole_mm.cli.command import parse_settings
-from recbole_mm.data.run_folder import is_unused
+from recbole_mm.io.run_folder import is_unused
 
 
 def go_on(folder, settings):
@@ -41,7 +41,7 @@ def outcome(folder):
 
 
 def main():
-    from recbole_mm.bridge import checkpoint
+    from recbole_mm.training import checkpoint
 
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--kills", type=int, default=20)

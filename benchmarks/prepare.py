@@ -55,8 +55,8 @@ def write_features(folder):
     import numpy as np
     import pandas as pd
 
-    from recbole_mm.data.modality import Modality
-    from recbole_mm.data.preparation.writing import write_vectors
+    from recbole_mm.io.modality import Modality
+    from recbole_mm.preparation.writing import write_vectors
 
     folder.mkdir()
     rows = "".join(f"{item % 100}\t{item}\n" for item in range(ITEMS))
@@ -66,10 +66,10 @@ def write_features(folder):
 
 
 def time_our_load(folder):
-    from recbole_mm.bridge.config import Config
-    from recbole_mm.bridge.dataset import Dataset
+    from recbole_mm.config.entry import UserConfig
+    from recbole_mm.datasets.dataset import Dataset
 
-    config = Config("FREEDOM", folder.name, config_dict={"data_path": str(folder.parent)})
+    config = UserConfig("FREEDOM", folder.name, config_dict={"data_path": str(folder.parent)})
     start = time.perf_counter()
     assert Dataset(config).modalities()["image"].vectors.shape == (ITEMS + 1, WIDTH)
     return time.perf_counter() - start

@@ -21,7 +21,7 @@ sys.path.insert(0, str(ROOT))
 
 import recbole_mm  # noqa: E402
 from recbole_mm.cli.command import parse_settings  # noqa: E402
-from recbole_mm.data.shipped import shipped_models  # noqa: E402
+from recbole_mm.io.shipped import shipped_models  # noqa: E402
 
 DOORS = ("cli", "api", "stock", "commands")
 DATASETS = ("ml-100k", "sports", "sports-narrow", "sports-x10", "dense-users", "hubs", "wide")
@@ -34,14 +34,14 @@ def through_stock(settings):
     from recbole.trainer import Trainer
     from recbole.utils import get_model
 
-    from recbole_mm.bridge.config import Config
-
     def lap():
         marks.append(time.perf_counter())
         return marks[-1] - marks[-2]
 
     folder, marks = Path(settings.pop("output_dir")), [time.perf_counter()]
-    config = Config(config_dict=settings)
+    from recbole_mm.config.entry import UserConfig
+
+    config = UserConfig(config_dict=settings)
     train, valid, _ = data_preparation(config, create_dataset(config))
     seconds = {"load": lap()}
     trainer = Trainer(config, get_model(config["model"])(config, train.dataset).to(config["device"]))

@@ -23,7 +23,7 @@ _MODULES = {
     "download": "workflows.download",
     "interaction_weights": "workflows.weights",
     "prepare": "workflows.prepare",
-    "register": "bridge.registry",
+    "register": "compat.plugin",
     "run": "workflows.train",
     "tune": "workflows.tune",
 }
@@ -37,4 +37,4 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
-register_post_import_hook(lambda _: import_module(f"{__name__}.bridge.plugin").install(), "recbole")
+register_post_import_hook(lambda _: import_module(f"{__name__}.compat.plugin").install(), "recbole")

@@ -5,9 +5,9 @@ import pandas as pd
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from recbole_mm.data.atomic import Dialect
-from recbole_mm.data.layouts import read_interactions
-from recbole_mm.data.modality_files import ModalityFiles
+from recbole_mm.io.atomic import Dialect
+from recbole_mm.io.layouts import read_interactions
+from recbole_mm.io.modality_files import ModalityFiles
 
 ODD_IDS = ["007", "7", "NA", "null", "1e3", "1000", '"a"', "a", 'b"c', "x,y;z", "a b", "商品", "مُنتَج", "=1+1", "#1"]
 ITEMS = ODD_IDS + [f"i{number}" for number in range(len(ODD_IDS), 120)]

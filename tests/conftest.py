@@ -35,11 +35,11 @@ def data_path(tmp_path_factory):
 @pytest.fixture
 def build(data_path):
     """build(model, dataset, **settings) -> (config, data, untrained model)"""
-    from recbole_mm.bridge.config import Config
-    from recbole_mm.bridge.experiment import build_model, load_data
+    from recbole_mm.config.entry import UserConfig
+    from recbole_mm.training.experiment import build_model, load_data
 
     def build(model, dataset="planted", **settings):
-        config = Config(model, dataset, config_dict={"data_path": str(data_path), "use_gpu": False, **settings})
+        config = UserConfig(model, dataset, config_dict={"data_path": str(data_path), "use_gpu": False, **settings})
         data = load_data(config)
         return config, data, build_model(config, data)
 

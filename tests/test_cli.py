@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_mm.bridge.config import Config, restore_config, stored_settings
 from recbole_mm.cli import main
 from recbole_mm.cli.command import parse_settings
+from recbole_mm.config.entry import UserConfig, restore_config, stored_settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -84,7 +84,7 @@ def test_settings_are_layered_weakest_first(tmp_path, monkeypatch):
     )
     Path("mine.yaml").write_text("epochs: 3\nlearning_rate: 1e-2\ntopk: 5\neval_args: {order: TO}")
     settings = {"data_path": str(tmp_path), "topk": [7], "eval_args": {"mode": "uni9"}, "use_gpu": False}
-    config = Config("FREEDOM", "d", ["mine.yaml"], settings)
+    config = UserConfig("FREEDOM", "d", ["mine.yaml"], settings)
     expected = {
         "seed": 999,
         "n_ui_layers": 2,
@@ -101,7 +101,7 @@ def test_settings_are_layered_weakest_first(tmp_path, monkeypatch):
 
 def test_the_choice_of_visible_gpus_is_left_alone(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    assert Config("FREEDOM", "ml-100k", config_dict={"use_gpu": False})["device"].type == "cpu"
+    assert UserConfig("FREEDOM", "ml-100k", config_dict={"use_gpu": False})["device"].type == "cpu"
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
 
 

@@ -14,12 +14,12 @@ from scipy import stats
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.bridge import registry
-from recbole_mm.bridge.trainer import Trainer
 from recbole_mm.cli import main
-from recbole_mm.models.freedom import FREEDOM
-from recbole_mm.workflows.report.significance import holm, paired_test
-from recbole_mm.workflows.text import write_csv
+from recbole_mm.config import registry
+from recbole_mm.io.escaping import write_csv
+from recbole_mm.models.multimodal.freedom import FREEDOM
+from recbole_mm.report.significance import holm, paired_test
+from recbole_mm.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_two_domains(settings):
 def test_sampled_candidates_are_the_same_for_all(settings, monkeypatch, protocol):
     def evaluate(trainer, *args, stock=Trainer.evaluate):
         result = stock(trainer, *args)
-        candidates.append(trainer.rankings[""].queries.candidates.toarray().tobytes())
+        candidates.append(trainer.rankings["main"].queries.candidates.toarray().tobytes())
         return result
 
     candidates = []

@@ -17,9 +17,10 @@ from recbole.utils import get_model, init_seed
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import recbole_mm
-from recbole_mm.bridge.domain_loaders import scored_domains
-from recbole_mm.bridge.trainer import Trainer as OurTrainer
-from recbole_mm.data.shipped import shipped_models
+from recbole_mm.config.registry import model_class
+from recbole_mm.datasets.domain_loaders import scored_domains
+from recbole_mm.io.shipped import shipped_models
+from recbole_mm.training.trainer import Trainer as OurTrainer
 
 QUICK = {"epochs": 6, "learning_rate": 0.02, "train_batch_size": 256, "metrics": ["Recall"], "topk": [20]}
 QUICK |= {"eval_args": {"mode": "full"}, "show_progress": False}
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.parametrize("name", shipped_models())
 
 
 def dataset_for(name):
-    return "a_b" if name == "DisenCDR" else "planted"
+    return "a_b" if model_class(name).is_cross_domain else "planted"
 
 
 def settings_for(name, data_path, **more):
@@ -107,7 +108,7 @@ def test_held_out_rows_and_the_order_of_feature_rows_change_nothing(name, data_p
         return run["fingerprint"], [scores for scores, _ in all_scores(model, test)]
 
     shutil.copytree(data_path, root := tmp_path / "data")
-    dataset = "a_b" if name == "DisenCDR" else "mmrec"
+    dataset = "a_b" if model_class(name).is_cross_domain else "mmrec"
     for path in (root / "a_b/test.txt", root / "b_a/test.txt", root / "mmrec/mmrec.inter"):
         rows = [line.split("\t") for line in path.read_text().splitlines()]
         tests = [row for row in rows if path.suffix == ".txt" or row[2] == "2"][-40:]
@@ -125,7 +126,7 @@ def test_held_out_rows_and_the_order_of_feature_rows_change_nothing(name, data_p
 
 
 def test_items_without_features_keep_finite_scores_and_gradients(name, build, tmp_path):
-    if name == "DisenCDR":
+    if not model_class(name).takes_content:
         pytest.skip("it uses no features")
     folder = planted.atomic(tmp_path, widths={"text": 8})
     planted.write_vectors(folder / "planted.image", "image", [f"i{n}" for n in range(50)], np.eye(50) + 0.1)
@@ -153,7 +154,7 @@ def test_a_training_step_never_waits_for_the_device(name, build, device, monkeyp
     _, data, model = build(name, dataset_for(name), use_gpu=device.type == "cuda")
     batch = next(iter(data.train)).to(device)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    model.epoch = model.warmup_epochs
+    model.epoch = sum(model.phases.values())
     sum(model.train().calculate_loss(batch)).backward()
     with NoWaiting(), ExitStack() as stack:
         if device.type == "cuda":

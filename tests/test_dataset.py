@@ -7,8 +7,8 @@ from recbole.quick_start import load_data_and_model
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.bridge.config import Config
-from recbole_mm.bridge.two_domains import open_dataset
+from recbole_mm.config.entry import UserConfig
+from recbole_mm.datasets.two_domains import open_dataset
 
 HEADER = ["user_id:token", "item_id:token"]
 
@@ -20,7 +20,9 @@ def folder(tmp_path):
 
 @pytest.fixture
 def load(tmp_path):
-    return lambda **settings: open_dataset(Config("FREEDOM", "d", config_dict={"data_path": str(tmp_path), **settings}))
+    return lambda **settings: open_dataset(
+        UserConfig("FREEDOM", "d", config_dict={"data_path": str(tmp_path), **settings})
+    )
 
 
 def test_features_never_change_users_items_or_split(folder, load):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
 import recbole_mm
-from recbole_mm.models.variational_encoder import Gaussian, cross_entropy
+from recbole_mm.models.cross_domain.variational_encoder import Gaussian, cross_entropy
 
 
 def layer(module, x, out, back):

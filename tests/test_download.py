@@ -15,9 +15,10 @@ from catalogue import clicks, item_vectors
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.cli import main
-from recbole_mm.data import downloads, publications
-from recbole_mm.data.files import write_yaml
-from recbole_mm.data.shipped import shipped_datasets
+from recbole_mm.io import publications
+from recbole_mm.io.files import write_yaml
+from recbole_mm.io.shipped import shipped_datasets
+from recbole_mm.preparation import downloads
 
 FILES = ["toys.inter", "text_feat.npy"]
 

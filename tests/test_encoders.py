@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.data import encoders
-from recbole_mm.data.importers import images
+from recbole_mm.preparation import encoders
+from recbole_mm.preparation.importers import images
 
 Image = pytest.importorskip("PIL.Image")
 transformers = pytest.importorskip("transformers")

@@ -8,10 +8,10 @@ from recbole.evaluator import metric_types
 from recbole.utils import EvaluatorType
 
 import recbole_mm
-from recbole_mm.bridge.queries import queries_of
-from recbole_mm.bridge.ranking import Ranker
-from recbole_mm.bridge.stopping import is_exhausted
-from recbole_mm.bridge.trainer import Trainer
+from recbole_mm.evaluation.queries import queries_of
+from recbole_mm.evaluation.ranking import Ranker
+from recbole_mm.training.stopping import is_exhausted
+from recbole_mm.training.trainer import Trainer
 
 RANKING, VALUE = ([name for name in metric_types if metric_types[name] == kind] for kind in EvaluatorType)
 

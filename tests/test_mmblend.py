@@ -9,8 +9,8 @@ from scipy.sparse import load_npz
 
 import recbole_mm
 from recbole_mm import ops
-from recbole_mm.bridge.domain_loaders import scored_domains
-from recbole_mm.models import item_links
+from recbole_mm.datasets.domain_loaders import scored_domains
+from recbole_mm.models.multimodal import item_links
 
 LINKED = {"epochs": 2, "link_weight": 25}
 
@@ -63,15 +63,15 @@ def test_links_agree_with_their_equation(monkeypatch, seed):
     has[0] = has[:, 0] = 0
     lengths, graph = has.sum(1, keepdim=True).clamp_min(1), ops.Graph.from_edges(*has.nonzero().T, has.shape)
     together = (has.T @ (has * (lengths <= 12) / lengths.sqrt()) * has.sum(0).clamp_min(1) ** -0.25).fill_diagonal_(0)
-    torch.testing.assert_close(item_links.ItemLinks.fit(graph, 5, 2).weights, 2 * F.normalize(together.topk(5).values))
+    torch.testing.assert_close(item_links.fit_links(graph, 5).weights, F.normalize(together.topk(5).values))
 
-    links, users = item_links.ItemLinks.fit(graph, 30, 2), torch.arange(40)
-    expected = has / lengths**1.5 @ (2 * F.normalize(together))
+    links, users = item_links.fit_links(graph, 30), torch.arange(40)
+    expected = has / lengths**1.5 @ F.normalize(together)
     torch.testing.assert_close(links.add_to(torch.zeros(1200), users), expected.flatten())
     torch.testing.assert_close(links.pair_scores(users, users % 30), expected[users, users % 30])
 
 
-@pytest.mark.parametrize(("dataset", "domain"), [("mmrec", ""), ("a_b", "source"), ("a_b", "target")])
+@pytest.mark.parametrize(("dataset", "domain"), [("mmrec", "main"), ("a_b", "source"), ("a_b", "target")])
 def test_lists_and_the_export_have_the_models_scores(data_path, dataset, domain):
     recbole_mm.run("MMBlend", dataset, config_dict=LINKED | {"data_path": str(data_path)}, output_dir="run")
     _, model, _, _, _, test = load_data_and_model("run/best.pt")

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import recbole_mm
-from recbole_mm.bridge import registry
 from recbole_mm.cli import main
+from recbole_mm.config import registry
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "content_mf"
 

@@ -19,7 +19,7 @@ from recbole.trainer import Trainer
 from recbole.utils.case_study import full_sort_topk
 
 import recbole_mm
-from recbole_mm.bridge.registry import builtin_names
+from recbole_mm.config.registry import builtin_names
 
 ROOT = str(Path(__file__).parents[1])
 
@@ -90,7 +90,8 @@ def test_a_pickled_dataset_cache_is_never_read(settings):
     [
         "import recbole_mm, sys; assert 'torch' not in sys.modules; from recbole.utils import get_model",
         "from recbole.utils import get_model; import recbole_mm",
-        "import recbole_mm.models.freedom; from recbole.utils import get_model",
+        "import recbole_mm.config.entry; from recbole.utils import get_model",
+        "import recbole_mm.models.multimodal.freedom; from recbole.utils import get_model",
     ],
 )
 def test_any_order_of_imports_registers_the_models(imports):

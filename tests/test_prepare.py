@@ -25,9 +25,9 @@ from hypothesis import strategies as st
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.cli import main
-from recbole_mm.data import encoders
-from recbole_mm.data.files import read_yaml
-from recbole_mm.data.preparation import filters, writing
+from recbole_mm.config.entry import UserConfig
+from recbole_mm.io.files import read_yaml
+from recbole_mm.preparation import encoders, filters, writing
 
 SHOP = Path("dataset/shop")
 ROOT = Path(__file__).parents[1]
@@ -57,10 +57,9 @@ def plain_clicks():
 def stock_splits(name, **settings):
     """The pairs of each part as stock RecBole reads or splits them."""
     import torch
-    from recbole.config import Config
     from recbole.data.dataset import Dataset
 
-    dataset = Dataset(Config("BPR", name, config_dict={"data_path": "dataset", **settings}))
+    dataset = Dataset(UserConfig("BPR", name, config_dict={"data_path": "dataset", **settings}))
     torch.manual_seed(2020)
     return [
         set(zip(*(dataset.id2token(field, part[field]) for field in ("user_id", "item_id")), strict=True))

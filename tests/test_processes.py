@@ -21,7 +21,7 @@ import json, sys
 import torch
 import recbole_mm
 from recbole.quick_start import run
-from recbole_mm.models.freedom import FREEDOM
+from recbole_mm.models.multimodal.freedom import FREEDOM
 
 loss, seen = FREEDOM.calculate_loss, {}
 

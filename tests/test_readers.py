@@ -15,18 +15,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from recbole_mm.data import columns, compression, tables
-from recbole_mm.data.atomic import Dialect, read_vectors
-from recbole_mm.data.cells import CellError, parse_numbers, parse_times
-from recbole_mm.data.importers.formats import Opener
-from recbole_mm.data.importers.interactions import ROLES, open_interactions, read_rows
-from recbole_mm.data.importers.items import ItemTables, read_texts
-from recbole_mm.data.importers.vectors import read_file
-from recbole_mm.data.layouts import read_interactions
-from recbole_mm.data.matching import match_ids
-from recbole_mm.data.modality_files import ModalityFiles
-from recbole_mm.data.text_vectors import tfidf_vectors
 from recbole_mm.errors import UserError
+from recbole_mm.io import columns, compression, tables
+from recbole_mm.io.atomic import Dialect, read_vectors
+from recbole_mm.io.cells import CellError, parse_numbers, parse_times
+from recbole_mm.io.layouts import read_interactions
+from recbole_mm.io.matching import match_ids
+from recbole_mm.io.modality_files import ModalityFiles
+from recbole_mm.io.text_vectors import tfidf_vectors
+from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
+from recbole_mm.preparation.importers.items import ItemTables, read_texts
+from recbole_mm.preparation.importers.vectors import read_file
 
 pairs = st.lists(st.tuples(ids, ids), min_size=1, max_size=8)
 savings = st.fixed_dictionaries(

@@ -10,7 +10,7 @@ import planted
 import pytest
 
 from recbole_mm.cli import _parser, main
-from recbole_mm.data.publications import publication
+from recbole_mm.io.publications import publication
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import recbole_mm
 from recbole_mm import Recommender, UserError
 from recbole_mm.cli import main
-from recbole_mm.data.shipped import shipped_models
+from recbole_mm.io.shipped import shipped_models
 from recbole_mm.serving import search
 
 QUICK = {"use_gpu": False, "epochs": 12, "learning_rate": 0.02, "train_batch_size": 256, "state": "ERROR"}

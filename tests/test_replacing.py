@@ -9,8 +9,8 @@ from catalogue import clicks, contents
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.data.files import read_yaml
-from recbole_mm.data.staging import clear_leftovers, staged
+from recbole_mm.io.files import read_yaml
+from recbole_mm.io.staging import clear_leftovers, staged
 
 SHOP = Path("dataset/shop")
 CONFIG = SHOP / "shop.yaml"
@@ -19,7 +19,7 @@ KILLED = """
 import os, sys
 from pathlib import Path
 sys.path.insert(0, sys.argv[1])
-from recbole_mm.data.staging import staged
+from recbole_mm.io.staging import staged
 
 steps, rename = iter(range(int(sys.argv[3]))), Path.rename
 Path.rename = lambda *paths: os._exit(9) if next(steps, None) is None else rename(*paths)

@@ -14,7 +14,7 @@ import torch
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.cli import main
-from recbole_mm.data.run_folder import is_unused, locked
+from recbole_mm.io.run_folder import is_unused, locked
 
 QUICK = {"use_gpu": False, "learning_rate": 0.05, "train_batch_size": 512, "state": "ERROR", "embedding_size": 8}
 

@@ -10,9 +10,9 @@ from recbole.data.dataloader import FullSortEvalDataLoader
 
 import recbole_mm
 from recbole_mm import ops
-from recbole_mm.bridge.queries import queries_of
-from recbole_mm.data import memory
 from recbole_mm.errors import UserError
+from recbole_mm.evaluation.queries import queries_of
+from recbole_mm.io import memory
 from recbole_mm.ops import approximate, search
 
 

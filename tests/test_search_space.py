@@ -4,12 +4,13 @@ import pytest
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.bridge import registry
-from recbole_mm.bridge.config import Config, stored_settings
-from recbole_mm.workflows.cluster import Share, divide
-from recbole_mm.workflows.jobs import Datasets
-from recbole_mm.workflows.search_space import Range, Space, model_space, read_space
-from recbole_mm.workflows.trials import Plan, Search
+from recbole_mm.config import registry
+from recbole_mm.config.entry import UserConfig, stored_settings
+from recbole_mm.tuning.cluster import Share, divide
+from recbole_mm.tuning.jobs import Datasets
+from recbole_mm.tuning.options import SearchOptions
+from recbole_mm.tuning.space import Range, Space, model_space, read_space
+from recbole_mm.tuning.trials import Plan, Search
 
 
 def space_of(**texts):
@@ -21,7 +22,7 @@ def test_recboles_params_syntax(tmp_path):
         "learning_rate loguniform -8, 0\n\n# a remark\nmlp_hidden_size choice ['[64,64]','[128]']\n"
         "mf_embedding_size quniform 16,64,16\nclip_grad_norm choice [None, {'max_norm':5}]\nweight_decay choice [1e-5]"
     )
-    ranges = read_space(tmp_path / "p", Config("NeuMF", "ml-100k"), ()).ranges
+    ranges = read_space(tmp_path / "p", UserConfig("NeuMF", "ml-100k"), ()).ranges
     assert ranges.pop("learning_rate") == Range("loguniform", [-8, 0])
     assert repr([values.options() for values in ranges.values()]) == repr(
         [[[64, 64], [128]], [16, 32, 48, 64], [None, {"max_norm": 5}], [1e-5]]
@@ -51,11 +52,11 @@ def test_a_bad_params_file_is_refused_before_anything_starts(tmp_path, line, mes
 
 def test_every_model_has_a_default_space_that_holds_its_defaults():
     for model in set(registry.model_names()) - {"RaCT"}:
-        config = Config(model, "ml-100k")
+        config = UserConfig(model, "ml-100k")
         space = model_space(config, ())
         assert bool(space.ranges) == (model not in ("Pop", "Random"))
         assert {name: config[name] for name in space.ranges} in space
-    assert "learning_rate" not in model_space(Config("BPR", "ml-100k"), ["learning_rate"]).ranges
+    assert "learning_rate" not in model_space(UserConfig("BPR", "ml-100k"), ["learning_rate"]).ranges
 
 
 @pytest.mark.parametrize("method", ["grid", "random", "bayes"])
@@ -68,8 +69,8 @@ def test_a_finite_space_is_covered_without_repeats(method):
 
 
 def test_a_bayes_search_learns_from_ended_trials_and_starts_untuned(tmp_path, data_path):
-    settings = stored_settings(Config("BPR", "planted", config_dict={"data_path": str(data_path)}))
-    plan = Plan.create(space_of(learning_rate="uniform 0,1"), "bayes", 40, 0)
+    settings = stored_settings(UserConfig("BPR", "planted", config_dict={"data_path": str(data_path)}))
+    plan = Plan.create(space_of(learning_rate="uniform 0,1"), SearchOptions(40, "bayes", 0))
     datasets = Datasets()
     for _ in range(40):
         search = Search(tmp_path / "out", settings, plan, datasets)

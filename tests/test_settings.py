@@ -16,13 +16,13 @@ from recbole.quick_start import run_recbole
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.bridge import devices
-from recbole_mm.bridge.config import Config, restore_config, stored_settings
-from recbole_mm.bridge.registry import RECBOLE
-from recbole_mm.bridge.two_domains import open_dataset
-from recbole_mm.data.files import read_yaml, write_yaml
-from recbole_mm.workflows.jobs import shortest_form
-from recbole_mm.workflows.search_space import model_space
+from recbole_mm.config import devices
+from recbole_mm.config.entry import UserConfig, restore_config, stored_settings
+from recbole_mm.config.registry import RECBOLE
+from recbole_mm.datasets.two_domains import open_dataset
+from recbole_mm.io.files import read_yaml, write_yaml
+from recbole_mm.tuning.jobs import shortest_form
+from recbole_mm.tuning.space import model_space
 
 MMREC = {
     name: value
@@ -78,12 +78,12 @@ def test_every_setting_of_recbole_and_mmrec_has_a_fate(model, data_path, caplog,
     read = Watched.read | {"field_separator", "seq_separator", "inter_file_name", "inter_splitting_label"}  # by Dialect
 
     stock = read_yaml(RECBOLE / "properties/overall.yaml") | read_yaml(RECBOLE / "properties/dataset/sample.yaml")
-    plain = stored_settings(Config(model, "planted", config_dict=base))
+    plain = stored_settings(UserConfig(model, "planted", config_dict=base))
     for name, value in ({name: other_value(name, plain.get(name)) for name in stock} | MMREC).items():
         caplog.clear()
         write_yaml(Path("c.yaml"), base | {name: value})
         try:
-            result = stored_settings(Config(model, "planted", ["c.yaml"]))
+            result = stored_settings(UserConfig(model, "planted", ["c.yaml"]))
         except UserError as error:
             assert name in str(error)
             continue
@@ -157,7 +157,7 @@ def test_data_settings_give_stock_recboles_users_items_and_split(atomic, chosen)
         stock = described(recbole.data.dataset.Dataset(recbole.config.Config("BPR", "d", config_dict=dict(chosen))))
     except (ValueError, KeyError, TypeError):  # it names a column that it does not load
         return
-    assert described(open_dataset(Config("BPR", "d", config_dict=chosen))) == stock
+    assert described(open_dataset(UserConfig("BPR", "d", config_dict=chosen))) == stock
 
 
 def test_mmrecs_files_give_a_run_and_a_search_space(data_path, caplog):
@@ -167,7 +167,7 @@ def test_mmrecs_files_give_a_run_and_a_search_space(data_path, caplog):
     Path("MGCN.yaml").write_text(
         "n_layers: 2\ncl_loss: [0.5, 0.01]\nknn_k: [3, 4]\nhyper_parameters: [cl_loss, knn_k]\n"
     )
-    config = Config("MGCN", "mmrec", ["overall.yaml", "MGCN.yaml"], {"data_path": str(data_path)})
+    config = UserConfig("MGCN", "mmrec", ["overall.yaml", "MGCN.yaml"], {"data_path": str(data_path)})
     expected = {"seed": 7, "lr_decay": [0.9, 5], "n_mm_layers": 2, "cl_weight": 0.01, "knn_k": 3}
     assert {name: config[name] for name in expected} == expected
     assert "one run takes knn_k=3" in caplog.text
@@ -189,7 +189,7 @@ def test_a_domains_own_yaml_is_its_weakest_layer(tmp_path):
     Path("pair.yaml").write_text("source_domain: {dataset: books, modalities: [image]}\ntarget_domain: films\n")
 
     def opened(domain, **given):
-        config = Config("FREEDOM", None, ["pair.yaml"], {"data_path": str(tmp_path), "domain": domain, **given})
+        config = UserConfig("FREEDOM", None, ["pair.yaml"], {"data_path": str(tmp_path), "domain": domain, **given})
         dataset = open_dataset(restore_config(stored_settings(config)))
         return list(dataset.modalities()), dataset.counts()["items"] == 100
 
@@ -199,8 +199,8 @@ def test_a_domains_own_yaml_is_its_weakest_layer(tmp_path):
 
 def test_the_shortest_form_of_settings_gives_the_same_run(data_path):
     given = {"data_path": str(data_path), "train_batch_size": 64, "max_steps_per_epoch": 128}
-    full = stored_settings(Config("FREEDOM", "planted", config_dict=given))
-    assert stored_settings(Config(config_dict=shortest_form(full))) == full
+    full = stored_settings(UserConfig("FREEDOM", "planted", config_dict=given))
+    assert stored_settings(UserConfig(config_dict=shortest_form(full))) == full
 
 
 def test_a_valid_metric_alone_is_measured(data_path):
@@ -228,7 +228,7 @@ def test_recboles_other_models_are_told_about_a_layout_that_they_cannot_read(dat
 )
 def test_processes_take_the_gpus_that_are_named(monkeypatch, gpu_id, nproc, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    config = Config("BPR", "ml-100k", config_dict={"gpu_id": gpu_id, "nproc": nproc})
+    config = UserConfig("BPR", "ml-100k", config_dict={"gpu_id": gpu_id, "nproc": nproc})
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     if expected is None:
@@ -241,5 +241,5 @@ def test_processes_take_the_gpus_that_are_named(monkeypatch, gpu_id, nproc, expe
 def test_a_gpu_that_cannot_be_used_is_named(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(devices.shutil, "which", lambda name: name)
-    Config("BPR", "ml-100k")
+    UserConfig("BPR", "ml-100k")
     assert re.search("Running on the CPU: there is an NVIDIA driver", caplog.text)

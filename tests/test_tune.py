@@ -12,13 +12,13 @@ from ray_nodes import two_nodes
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.bridge import registry
-from recbole_mm.bridge.config import Config, stored_settings
-from recbole_mm.bridge.trainer import Trainer
-from recbole_mm.models.grcn import GRCN
-from recbole_mm.workflows.jobs import Datasets
-from recbole_mm.workflows.search_space import read_space
-from recbole_mm.workflows.trials import Plan, Search
+from recbole_mm.config import registry
+from recbole_mm.config.entry import UserConfig, stored_settings
+from recbole_mm.models.multimodal.grcn import GRCN
+from recbole_mm.training.trainer import Trainer
+from recbole_mm.tuning.jobs import Datasets
+from recbole_mm.tuning.space import read_space
+from recbole_mm.tuning.trials import Plan, Search
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -95,7 +95,7 @@ def test_one_trial_is_the_plain_run_and_best_yaml_repeats_it(settings):
 def test_an_interrupted_search_resumes_and_asha_remembers(tmp_path, settings):
     settings |= {"epochs": 6, "use_gpu": True, "gpu_id": ""}
     space = params(tmp_path, "learning_rate choice [0.05,1e-6]\nmodalities choice [[text]]")
-    config = Config("FREEDOM", "planted", config_dict=settings)
+    config = UserConfig("FREEDOM", "planted", config_dict=settings)
     search = Search(Path("out"), stored_settings(config), Plan(read_space(space, config, ()), "grid", 2, 3), Datasets())
     done, _ = search.next_trial(), search.next_trial()
     vars(done).update(status="finished", valid_score=0.99, curve=[(3, 0.99)], worker="before")
@@ -148,6 +148,6 @@ def test_objective_function_in_a_ray_trial(tmp_path, settings, monkeypatch):
 
 
 def test_a_node_with_another_version_stops_the_search(settings, monkeypatch):
-    monkeypatch.setattr(recbole_mm, "__version__", "0.0.0")
+    monkeypatch.setattr("recbole_mm.tuning.cluster.__version__", "0.0.0")
     with pytest.raises(UserError, match="Every Ray node needs recbole_mm 0.0.0"):
         recbole_mm.tune("BPR", "planted", None, settings)

@@ -5,7 +5,7 @@ import torch
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.bridge.experiment import domain_embeddings
+from recbole_mm.runs.outputs import model_vectors
 
 
 @pytest.fixture
@@ -63,9 +63,9 @@ def test_users_are_matched_by_a_link_file(pair, tmp_path):
 def test_joined_domains_keep_equal_item_ids_apart(pair):
     _, data, model = pair(model="BPR")
     assert (model.n_users, model.n_items) == (121, 121)
-    (source_users, source_items), (target_users, target_items) = domain_embeddings(model, data).values()
-    assert torch.equal(source_users[:21], target_users[:21])
-    assert not torch.isin(source_items[1:], target_items[1:]).any()
+    source, target = model_vectors(model, data.dataset).values()
+    assert np.array_equal(source.users[:20], target.users[:20])
+    assert not np.isin(source.items, target.items).any()
 
 
 def test_a_model_on_joined_domains_learns_both(data_path):

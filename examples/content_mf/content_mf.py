@@ -1,13 +1,12 @@
 """An example of a model that lives outside recbole_mm."""
 
-from typing import Any
-
 from pydantic import NonNegativeFloat, PositiveInt
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
+from recbole_mm.models.contract import Config, TrainingData
 from recbole_mm.models.multimodal import MultimodalRecommender
 
 
@@ -23,7 +22,7 @@ class ContentMF(MultimodalRecommender[ContentSettings]):
     settings_class = ContentSettings
     needs_vectors = False
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
         self.embedding = self.node_embedding(self.settings.embedding_size)
         graphs = [self.content_graph(dataset, name, self.settings.knn_k) for name in self.modalities]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.data.files import parse_value
 from recbole_mm.errors import UserError
+from recbole_mm.io.files import parse_value
 
 _TEXT_SETTINGS = ("_path", "_dir", "_FIELD", "_PREFIX", "_separator", "encoding")
 
@@ -18,10 +18,6 @@ class Command:
     add_arguments: Callable[[ArgumentParser], None]
     run: Callable[[Namespace], None]  # imports its workflow when it is called
     takes_settings: bool = False  # other options become `arguments.settings` instead of an error
-
-
-def comma_list(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def add_dataset_arguments(parser: ArgumentParser) -> None:

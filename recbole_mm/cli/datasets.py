@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from recbole_mm.cli.command import Command
-from recbole_mm.data.publications import MissingDataset, publication
-from recbole_mm.data.shipped import shipped_datasets
+from recbole_mm.io.publications import MissingDataset, publication
+from recbole_mm.io.shipped import shipped_datasets
 
 # The option that starts each section of `prepare --help`.
 _SECTIONS = {
@@ -21,7 +21,7 @@ _FORMS = {"vectors": "NAME=SOURCE", "encoding": "[FILE=]NAME"}
 
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
-    from recbole_mm.data.preparation.options import REPEATABLE, Options
+    from recbole_mm.preparation.options import REPEATABLE, Options
 
     for name, field in Options.model_fields.items():
         if name in _SECTIONS:

@@ -1,32 +1,25 @@
 """The commands that train many times: `tune` and `compare`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.cli.command import Command, add_dataset_arguments, comma_list, config_files
+from recbole_mm.cli.command import Command, add_dataset_arguments, config_files
 from recbole_mm.cli.tables import result_table
 from recbole_mm.errors import UserError
+from recbole_mm.io.files import comma_list
+from recbole_mm.tuning.options import SearchOptions
 
-_SEARCH_OPTIONS = ("num_samples", "search", "grace_epochs", "ray_address", "cpus_per_trial", "gpus_per_trial")
 
-
-def _add_search_arguments(parser: ArgumentParser, samples_help: str, address_help: str) -> None:
-    parser.add_argument("--num_samples", type=int, metavar="N", help=samples_help)
-    parser.add_argument(
-        "--search", metavar="HOW", help="grid, random or bayes (default: random with num_samples, else grid)"
-    )
-    parser.add_argument(
-        "--grace_epochs", type=int, metavar="N", help="epochs before ASHA may stop a trial; 0: never (default: 10)"
-    )
-    parser.add_argument("--ray_address", metavar="ADDRESS", help=address_help)
-    parser.add_argument("--cpus_per_trial", type=int, metavar="N", help="default: the cores are divided evenly")
-    parser.add_argument("--gpus_per_trial", type=float, metavar="SHARE", help="0 to 1 (default: 1 if there are GPUs)")
+def _add_search_arguments(parser: ArgumentParser) -> None:
+    for option in fields(SearchOptions):
+        parser.add_argument(f"--{option.name}", metavar=option.name.rpartition("_")[2].upper(), **option.metadata)
 
 
 def _options(arguments: Namespace, *names: str) -> dict[str, Any]:
     """The options that were given. The workflows hold the defaults."""
-    values = {name: getattr(arguments, name) for name in (*names, *_SEARCH_OPTIONS, "output_dir")}
+    values = {name: getattr(arguments, name) for name in (*names, *asdict(SearchOptions()), "output_dir")}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -36,15 +29,11 @@ def _add_tune_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--params_file", metavar="FILE", help="a search space in RecBole's format (default: the model's)"
     )
-    _add_search_arguments(
-        parser,
-        "the total number of trials (default: the whole grid, or else 20)",
-        "HOST:PORT or auto, to join a cluster (default: a private Ray on this machine)",
-    )
+    _add_search_arguments(parser)
 
 
 def _tune(arguments: Namespace) -> None:
-    from recbole_mm.workflows.trials import in_words
+    from recbole_mm.tuning.trials import in_words
     from recbole_mm.workflows.tune import tune
 
     options = _options(arguments, "params_file")
@@ -72,11 +61,7 @@ def _add_compare_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--ablate", action="store_true", help="add each multimodal model with one modality, and with shuffled features"
     )
-    _add_search_arguments(
-        parser,
-        "first tune each model with this many trials (default: no tuning)",
-        "local, auto or HOST:PORT, to train several runs at once on Ray",
-    )
+    _add_search_arguments(parser)
 
 
 def _compare(arguments: Namespace) -> None:

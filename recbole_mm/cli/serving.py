@@ -6,8 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.cli.command import Command, comma_list
+from recbole_mm.cli.command import Command
 from recbole_mm.cli.tables import result_table
+from recbole_mm.io.domains import labelled, unflattened
+from recbole_mm.io.files import comma_list
 
 
 def _add_run(parser: ArgumentParser) -> None:
@@ -82,11 +84,10 @@ def _export(arguments: Namespace) -> None:
     from recbole_mm.workflows.export import export
 
     content = export(arguments.run, arguments.output, domain=arguments.domain, new_items=arguments.new_items)
-    for place in ("source", "target") if "target" in content else ("",):
-        size = content.get(place, content)
+    for domain, size in unflattened(content).items():
         print(
             f"Wrote {size['users']:,} users and {size['items']:,} items, {size['width']} numbers each, "
-            f"to {Path(arguments.output, place)}"
+            f"to {Path(arguments.output, labelled(domain, ''))}"
         )
 
 

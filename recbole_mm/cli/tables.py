@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from recbole_mm.data.results import doubt_about_epoch
+from recbole_mm.io.domains import MAIN, unflattened
+from recbole_mm.io.results import doubt_about_epoch
 
 
 def result_table(result: dict[str, Any]) -> str:
@@ -11,9 +12,8 @@ def result_table(result: dict[str, Any]) -> str:
 
     rows = []
     for split, key in (("valid", "best_valid_result"), ("test", "test_result")):
-        metrics = result.get(key) or {}
-        domains = metrics if "target" in metrics else {"": metrics}
-        rows += [{"": f"{split} {domain}".strip(), **values} for domain, values in domains.items() if values]
+        for domain, metrics in unflattened(result[key]).items() if result[key] else ():
+            rows.append({"": split if domain == MAIN else f"{split} {domain}", **metrics})
     protocol = result["protocol"]
     lines = [f"{result['model']} on {result['dataset']}, seed {result['seed']}, epoch {result['best_epoch']}"]
     if rows:

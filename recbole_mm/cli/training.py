@@ -7,8 +7,8 @@ from typing import Any
 
 from recbole_mm.cli.command import Command, add_dataset_arguments, config_files
 from recbole_mm.cli.tables import result_table
-from recbole_mm.data.shipped import shipped_models
 from recbole_mm.errors import UserError
+from recbole_mm.io.shipped import shipped_models
 
 
 def _add_arguments(parser: ArgumentParser) -> None:

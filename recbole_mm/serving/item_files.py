@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.data.atomic import Dialect, read_cells, read_vectors
-from recbole_mm.data.modality_files import read_id_list, read_matrix
 from recbole_mm.errors import UserError, listing
-from recbole_mm.serving.new_items import Content
+from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
+from recbole_mm.io.modality_files import read_id_list, read_matrix
+from recbole_mm.serving.new_items import KeptContent
 
 _Part = tuple[str | None, Iterable[tuple[str, Any]]]  # a modality, or None for neighbour lists; and its values by id
 
@@ -27,7 +27,7 @@ def _binary(path: Path, dialect: Dialect) -> _Part:
     return None if match["kind"] == "knn" else match["numbered"] or match["listed"], zip(ids, matrix, strict=True)
 
 
-def _atomic(path: Path, dialect: Dialect, content: Content) -> Iterator[_Part]:
+def _atomic(path: Path, dialect: Dialect, content: KeptContent) -> Iterator[_Part]:
     table, ending = dialect.open(path, dialect.item), path.suffix[1:]
     if ending == "item":
         for name, column in content.columns.items():
@@ -46,7 +46,7 @@ def _atomic(path: Path, dialect: Dialect, content: Content) -> Iterator[_Part]:
 
 
 def read_new_items(
-    paths: Iterable[Path], dialect: Dialect, content: Content
+    paths: Iterable[Path], dialect: Dialect, content: KeptContent
 ) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
     """Return the features by modality and item, and the nearest items by item."""
     features: dict[str, dict[str, Any]] = defaultdict(dict)

@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from recbole_mm.data.text_vectors import tfidf_vectors
 from recbole_mm.errors import UserError, listing, suggestion
+from recbole_mm.io.text_vectors import tfidf_vectors
 from recbole_mm.serving.search import search
 
 # The first four were chosen on the validation splits of Amazon Sports and Last.fm 2K.
@@ -57,7 +57,7 @@ class Reduced:
 
 
 @dataclass(frozen=True)
-class Content:
+class KeptContent:
     """The modalities that a model was trained with."""
 
     reduced: dict[str, Reduced]
@@ -113,7 +113,7 @@ def _regress(old: np.ndarray, vectors: np.ndarray, new: np.ndarray) -> tuple[np.
 
 
 def _from_features(
-    content: Content, vectors: np.ndarray, trained: np.ndarray, rows: Mapping[str, int], features: Mapping[str, Any]
+    content: KeptContent, vectors: np.ndarray, trained: np.ndarray, rows: Mapping[str, int], features: Mapping[str, Any]
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield rows, estimates and lengths, for each combination of modalities that some new items have."""
     olds, news = [], []
@@ -132,7 +132,7 @@ def _from_features(
 
 
 def place(
-    content: Content,
+    content: KeptContent,
     vectors: np.ndarray,
     trained: np.ndarray,
     features: Mapping[str, Mapping[str, Any]],

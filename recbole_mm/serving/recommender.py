@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from recbole_mm.data.run_folder import RunFolder
 from recbole_mm.errors import UserError, listing
+from recbole_mm.io.domains import MAIN
+from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.serving import new_items, new_users, store
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.lists import Lists
 from recbole_mm.serving.search import Ragged, search
 
 if TYPE_CHECKING:
-    from recbole_mm.data.atomic import Dialect
+    from recbole_mm.io.atomic import Dialect
 
 Ids = str | int | Iterable[str | int]
 
@@ -174,12 +175,12 @@ class Recommender:
     @cached_property
     def dialect(self) -> "Dialect":
         """How the dataset's files were written, which is how further files are read."""
-        from recbole_mm.data.atomic import Dialect
+        from recbole_mm.io.atomic import Dialect
 
         return Dialect.of(self.folder.read_settings())
 
     @cached_property
-    def _content(self) -> new_items.Content:
+    def _content(self) -> new_items.KeptContent:
         return store.read_content(self.folder)
 
     @cached_property
@@ -190,7 +191,7 @@ class Recommender:
         """The numbers of the ids, in their order and without repeats."""
         numbers, ids = self._numbers[kind], dict.fromkeys(map(str, as_list(given)))
         if unknown := [token for token in ids if token not in numbers]:
-            where = f"The {self.domain} domain of {self.folder.path}" if self.domain else self.folder.path
+            where = f"The {self.domain} domain of {self.folder.path}" if self.domain != MAIN else self.folder.path
             hint = " A new user needs a history." if kind == "user" else ""
             raise UserError(f"{where} has no {kind} {listing(map(repr, unknown), 5)}.{hint}")
         return np.array([numbers[token] for token in ids], np.int64)

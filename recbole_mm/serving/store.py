@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mm.data.files import read_json
-from recbole_mm.data.run_folder import RunFolder, reading_arrays, write_arrays
 from recbole_mm.errors import UserError, listing
+from recbole_mm.io.domains import MAIN, labelled, unflattened
+from recbole_mm.io.files import read_json
+from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
 from recbole_mm.serving.links import Links
-from recbole_mm.serving.new_items import Content, Reduced
+from recbole_mm.serving.new_items import KeptContent, Reduced
 from recbole_mm.serving.search import Ragged
 
 TRAIN, VALID, TEST, FILTERED = range(4)
@@ -43,10 +44,6 @@ class Vectors:
         )
 
 
-def _prefix(domain: str) -> str:
-    return f"{domain}/" if domain else ""
-
-
 def _link_arrays(links: Links) -> dict[str, np.ndarray]:
     arrays = links.histories.offsets, links.histories.items, links.items, links.weights, np.array(links.power)
     return dict(zip(_LINK_ARRAYS, arrays, strict=True))
@@ -76,7 +73,7 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
 
 
 def domains_in(folder: RunFolder) -> list[str]:
-    """The domains that a run can serve: "" alone, or "source" and "target"."""
+    """The domains that a run can serve."""
     manifest = folder.read_manifest()
     if not folder.vectors.is_file():
         if folder.result.is_file() and manifest.get("servable"):
@@ -88,25 +85,23 @@ def domains_in(folder: RunFolder) -> list[str]:
             )
         raise UserError(f"{folder.path} has not finished. Finish it with --resume={folder.path}.")
     with reading_arrays(folder.vectors) as arrays:
-        return [key.rpartition("/")[0] for key in arrays if key.endswith("users")]
+        return [key.rpartition("/")[0] or MAIN for key in arrays if key.endswith("users")]
 
 
 def choose_domain(folder: RunFolder, domain: str | None) -> str:
     domains = domains_in(folder)
-    chosen = domain or ("target" if "target" in domains else "")
+    chosen = domain or domains[-1]
     if chosen not in domains:
-        has = "was trained on one domain" if "" in domains else f"has the domains {listing(domains)}"
+        has = "was trained on one domain" if MAIN in domains else f"has the domains {listing(domains)}"
         raise UserError(f"There is no domain {domain!r} to choose: {folder.path} {has}.")
     return chosen
 
 
 def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, list[str]]]:
     """Return a domain's vectors, and the ids of its users and items."""
-    maps, at = read_json(folder.ids), _prefix(domain)
+    maps, at = read_json(folder.ids), labelled(domain, "")
     with reading_arrays(folder.vectors) as arrays:
-        ids = {
-            side: [str(token) for token in (maps[domain] if domain else maps)[side][1:]] for side in ("users", "items")
-        }
+        ids = {side: [str(token) for token in unflattened(maps)[domain][side][1:]] for side in ("users", "items")}
         known = Ragged(arrays[f"{at}known_offsets"], arrays[f"{at}known_items"])
         users, items, splits, history_map = (
             arrays[at + name] for name in ("users", "items", "known_splits", "history_map")
@@ -117,19 +112,19 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
     return vectors, ids
 
 
-def write_content(folder: RunFolder, content: Content) -> None:
+def write_content(folder: RunFolder, content: KeptContent) -> None:
     about: dict[str, Any] = {"reduced": list(content.reduced), "texts": content.texts, "columns": content.columns}
     arrays = {str(number): vars(reduced) for number, reduced in enumerate(content.reduced.values())}
-    write_arrays(folder.content, arrays | {"": {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}})
+    write_arrays(folder.content, arrays | {MAIN: {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}})
 
 
-def read_content(folder: RunFolder) -> Content:
+def read_content(folder: RunFolder) -> KeptContent:
     if not folder.content.is_file():
-        return Content({}, {}, {})
+        return KeptContent({}, {}, {})
     with reading_arrays(folder.content) as arrays:
         about = json.loads(arrays["about"].tobytes())
         reduced = {
             name: Reduced(*(arrays[f"{number}/{part}"] for part in ("mean", "axes", "items")))
             for number, name in enumerate(about["reduced"])
         }
-        return Content(reduced, about["texts"], about["columns"])
+        return KeptContent(reduced, about["texts"], about["columns"])

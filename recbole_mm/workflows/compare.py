@@ -2,36 +2,26 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.bridge.config import overridden, restore_config
-from recbole_mm.bridge.tunable import tunable_names
-from recbole_mm.data.cache import digest
-from recbole_mm.data.files import read_json
-from recbole_mm.data.run_folder import RunFolder, fresh_folder, locked
+from recbole_mm.config.merging import Values, overridden
+from recbole_mm.config.tunable import tunable_names
 from recbole_mm.errors import UserError
-from recbole_mm.workflows.cluster import Cluster
-from recbole_mm.workflows.entries import Entry, ablations, list_entries
-from recbole_mm.workflows.jobs import Datasets, Settings, Worker, failure, progress, shortest_form, showing_progress
-from recbole_mm.workflows.report import write_report
-from recbole_mm.workflows.report.scores import Run
-from recbole_mm.workflows.search_space import model_space
-from recbole_mm.workflows.train import train
-from recbole_mm.workflows.trials import Plan, Search, claim, in_words
-from recbole_mm.workflows.tune import find_winner
-
-
-@dataclass(frozen=True)
-class _Job:
-    entry: Entry
-    settings: Settings
-    folder: RunFolder
-
-    @property
-    def title(self) -> str:
-        return f"{self.entry.title}, seed {self.settings['seed']}"
+from recbole_mm.io.cache import digest
+from recbole_mm.io.files import comma_list, read_json
+from recbole_mm.io.run_folder import RunFolder, fresh_folder, locked
+from recbole_mm.report import write_report
+from recbole_mm.report.scores import Run
+from recbole_mm.tuning.batch import Job, train_all
+from recbole_mm.tuning.cluster import Cluster
+from recbole_mm.tuning.entries import Entry, ablations, list_entries
+from recbole_mm.tuning.jobs import Datasets, progress, shortest_form, showing_progress
+from recbole_mm.tuning.options import SearchOptions
+from recbole_mm.tuning.space import model_space
+from recbole_mm.tuning.trials import Plan, Search, claim, in_words
+from recbole_mm.tuning.winner import find_winner
 
 
 def compare(
@@ -42,29 +32,25 @@ def compare(
     *,
     seeds: Sequence[int] = (1, 2, 3),
     ablate: bool = False,
-    num_samples: int | None = None,
-    search: str | None = None,
-    grace_epochs: int = 10,
-    ray_address: str | None = None,
-    cpus_per_trial: int | None = None,
-    gpus_per_trial: float | None = None,
     output_dir: str | Path | None = None,
+    **search_options: Any,
 ) -> dict[str, Any]:
     """Return the `results` by model and seed, the significance `tests`, the `table` as text, and any `failures`.
 
     With `num_samples`, each model is first tuned with that many trials. Runs that `output_dir` holds are not repeated.
+    The further keywords are those of `SearchOptions`.
     """
     given = dict(config_dict or {})
     output_dir = given.pop("output_dir", output_dir)
-    models = models.split(",") if isinstance(models, str) else list(models)
+    models = comma_list(models) if isinstance(models, str) else list(models)
     _check_choices(models, seeds, given)
-    if search and num_samples is None:
+    options = SearchOptions(**search_options)
+    if options.search and options.num_samples is None:
         raise UserError("search needs num_samples, the number of trials that each model gets.")
-    cluster, datasets = Cluster(ray_address, cpus_per_trial, gpus_per_trial), Datasets()
+    cluster, datasets = Cluster(options), Datasets()
     entries = list_entries(models, dataset, config_file_list or (), given, datasets)
     plans = [
-        None if num_samples is None else Plan.create(model_space(e.config, e.fixed), search, num_samples, grace_epochs)
-        for e in entries
+        None if options.num_samples is None else Plan.create(model_space(e.config, e.fixed), options) for e in entries
     ]
     config = entries[0].config
     folder = Path(output_dir or fresh_folder(config["checkpoint_dir"], f"compare-{Path(config['data_path']).name}"))
@@ -79,8 +65,8 @@ def compare(
                 for variant in [entry, *(ablations(entry, datasets) if ablate else ())]:
                     for settings in (variant.settings | {"seed": seed} for seed in seeds):
                         name = _folder_name(f"{variant.title} seed {settings['seed']}", datasets.identity(settings))
-                        jobs.append(_Job(variant, settings, RunFolder(folder.absolute() / "runs" / name)))
-        failures |= _train_all(jobs, datasets, cluster if ray_address or cluster.node_id else None)
+                        jobs.append(Job(variant, settings, RunFolder(folder.absolute() / "runs" / name)))
+        failures |= train_all(jobs, datasets, cluster if options.ray_address or cluster.node_id else None)
         cluster.close()
 
         runs = [_read_run(job) for job in jobs if job.title not in failures]
@@ -101,7 +87,7 @@ def _check_choices(models: Sequence[str], seeds: Sequence[int], given: Mapping[s
             raise UserError(f"compare takes {name}s, not {name}.")
 
 
-def _check_same_dataset(folder: Path, settings: Settings, datasets: Datasets) -> None:
+def _check_same_dataset(folder: Path, settings: Values, datasets: Datasets) -> None:
     """A dataset may change or move, but another one would overwrite the first one's table."""
     manifests = [RunFolder(path.parent).read_manifest() for path in folder.glob("runs/*/run.json")]
     if manifests and not any(
@@ -139,54 +125,7 @@ def _tuned(
         yield replace(entry, settings=overridden(entry.settings, winner.params), trials=plan.n_trials)
 
 
-def _train_all(jobs: list[_Job], datasets: Datasets, cluster: Cluster | None) -> dict[str, str]:
-    """Train what is not complete, and return why each job that failed did."""
-    waiting = [job for job in jobs if not job.folder.result.is_file()]
-    progress.info("%d runs: %d complete, %d to train", len(jobs), len(jobs) - len(waiting), len(waiting))
-    outcomes = _on_ray(waiting, datasets, cluster) if cluster and waiting else _in_turn(waiting, datasets)
-    failures = {}
-    for count, (job, outcome) in enumerate(outcomes, 1):
-        if isinstance(outcome, Exception):
-            failures[job.title] = failure(outcome)
-            progress.warning("[%d/%d] %s failed: %s", count, len(waiting), job.title, failures[job.title])
-        else:
-            score = f"valid {job.settings['valid_metric'].lower()} {outcome['best_valid_score']:.4f}"
-            progress.info("[%d/%d] %s: %s in epoch %d", count, len(waiting), job.title, score, outcome["best_epoch"])
-    return failures
-
-
-def _in_turn(jobs: list[_Job], datasets: Datasets) -> Iterator[tuple[_Job, Any]]:
-    for job in jobs:
-        config = restore_config(job.settings | {"state": "warning"})
-        try:
-            yield job, train(config, job.folder.path, resume=True, dataset=datasets.get(job.settings))
-        except Exception as error:
-            yield job, error
-
-
-def _on_ray(jobs: list[_Job], datasets: Datasets, cluster: Cluster) -> Iterator[tuple[_Job, Any]]:
-    share = cluster.share(len(jobs), jobs[0].settings["use_gpu"])
-    import ray
-
-    task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus)(Worker.train)
-    stored: dict[int, Any] = {}
-    running = {}
-    for job in jobs:
-        dataset = datasets.get(job.settings)
-        if id(dataset) not in stored:
-            stored[id(dataset)] = ray.put(dataset)
-        worker = Worker.create(job.settings["model"], cluster.node_id, share)
-        running[task.remote(worker, job.settings, stored[id(dataset)], job.folder.path)] = job
-    while running:
-        [done], _ = ray.wait(list(running))
-        job = running.pop(done)
-        try:
-            yield job, ray.get(done)
-        except ray.exceptions.RayError as error:
-            yield job, getattr(error, "cause", error)
-
-
-def _read_run(job: _Job) -> Run:
+def _read_run(job: Job) -> Run:
     entry, names = job.entry, tunable_names(job.settings["model"]) - {"seed"}
     changed = {name: value for name, value in shortest_form(job.settings).items() if name in names}
     return Run(

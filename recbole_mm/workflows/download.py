@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from recbole_mm.data import downloads
-from recbole_mm.data.publications import Publication, publication
-from recbole_mm.data.shipped import shipped_datasets
-from recbole_mm.data.staging import clear_leftovers, is_vacant, staged
 from recbole_mm.errors import UserError, listing, suggestion
+from recbole_mm.io.publications import Publication, publication
+from recbole_mm.io.shipped import shipped_datasets
+from recbole_mm.io.staging import clear_leftovers, is_vacant, staged
+from recbole_mm.preparation import downloads
 
 
 def _published(name: str) -> Publication:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from recbole_mm.data.files import write_json, write_text
-from recbole_mm.data.run_folder import RunFolder, is_unused
-from recbole_mm.data.staging import clear_leftovers, staged
 from recbole_mm.errors import UserError
+from recbole_mm.io.domains import MAIN, flattened, labelled
+from recbole_mm.io.files import write_json, write_text
+from recbole_mm.io.run_folder import RunFolder, is_unused
+from recbole_mm.io.staging import clear_leftovers, staged
 from recbole_mm.serving.recommender import Recommender
 from recbole_mm.serving.store import choose_domain, domains_in
 from recbole_mm.workflows.recommend import Files, open_run
@@ -51,18 +52,18 @@ def export(
     A run on two domains gets a subfolder for each, unless one `domain` is named.
     """
     folder, output = RunFolder(run), Path(output)
-    domains = {"": choose_domain(folder, domain)} if domain else {name: name for name in domains_in(folder)}
+    domains = {MAIN: choose_domain(folder, domain)} if domain else {name: name for name in domains_in(folder)}
     if new_items and len(domains) > 1:
         raise UserError("New items belong to one domain. Name it with --domain.")
     recommenders = {place: open_run(run, name, new_items) for place, name in domains.items()}
     clear_leftovers(output)
     _check_unused(output)
     with staged(output) as stage:
-        sizes = {place: _write(stage / place, recommender) for place, recommender in recommenders.items()}
+        sizes = {place: _write(stage / labelled(place, ""), recommender) for place, recommender in recommenders.items()}
         manifest = folder.read_manifest()
         about = {key: manifest.get(key) for key in ("model", "dataset", "fingerprint")}
         score = "dense + sparse dot product" if any(r.vectors.links for r in recommenders.values()) else "dot product"
-        content = {"format": FORMAT, **about, "domain": domain, "score": score, **sizes.get("", sizes)}
+        content = {"format": FORMAT, **about, "domain": domain, "score": score, **flattened(sizes)}
         write_json(stage / "export.json", content)
         _check_unused(output)  # another export may have finished first
     return content

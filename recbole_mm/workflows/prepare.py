@@ -11,20 +11,20 @@ import torch
 from pandas.io.parsers.readers import STR_NA_VALUES
 from scipy.sparse import csr_array
 
-from recbole_mm.data.columns import PADDING, EncodingError
-from recbole_mm.data.importers.formats import Opener
-from recbole_mm.data.importers.items import ItemTables
-from recbole_mm.data.layouts import PHASES
-from recbole_mm.data.preparation import alignment, filters, writing
-from recbole_mm.data.preparation.content import Content, ContentReader, check_options, vector_sources
-from recbole_mm.data.preparation.domains import folder_names, read_domains, share_of
-from recbole_mm.data.preparation.options import Options, Split
-from recbole_mm.data.preparation.replacing import check_replaceable, keep_settings
-from recbole_mm.data.preparation.splits import assign_parts
-from recbole_mm.data.preparation.summary import Counts, Coverage, Domain, Summary
-from recbole_mm.data.staging import clear_leftovers, staged
 from recbole_mm.errors import UserError, listing
+from recbole_mm.io.columns import PADDING, EncodingError
+from recbole_mm.io.layouts import PHASES
+from recbole_mm.io.staging import clear_leftovers, staged
 from recbole_mm.ops import nearest_neighbours
+from recbole_mm.preparation import alignment, filters, writing
+from recbole_mm.preparation.content import Content, ContentReader, check_options, vector_sources
+from recbole_mm.preparation.domains import folder_names, read_domains, share_of
+from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.importers.items import ItemTables
+from recbole_mm.preparation.options import Options, Split
+from recbole_mm.preparation.replacing import check_replaceable, keep_settings
+from recbole_mm.preparation.splits import assign_parts
+from recbole_mm.preparation.summary import Counts, Coverage, Domain, Summary
 
 _NEIGHBOURS = 10
 _SEARCH_PRODUCTS = 10**11  # the summary's search takes a sample of the items if all would need more

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from recbole_mm.data import files
 from recbole_mm.errors import UserError
+from recbole_mm.io import files
 from recbole_mm.serving.lists import Lists, check_output
 from recbole_mm.serving.recommender import Ids, Recommender, as_list
 
@@ -29,7 +29,7 @@ def _listed(given: Ids | Path | None) -> Ids | None:
 
 
 def _histories(path: Path, recommender: Recommender) -> dict[str, list[str]]:
-    from recbole_mm.data.atomic import read_columns
+    from recbole_mm.io.atomic import read_columns
 
     dialect = recommender.dialect
     rows = read_columns(dialect.open(path, dialect.user, dialect.item), [dialect.user, dialect.item], [])

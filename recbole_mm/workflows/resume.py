@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.data.run_folder import RunFolder
 from recbole_mm.errors import UserError
-from recbole_mm.workflows.stored_runs import stored_config
-from recbole_mm.workflows.train import train, train_after_pilot
+from recbole_mm.io.run_folder import RunFolder
+from recbole_mm.runs.conduct import train, train_after_pilot
+from recbole_mm.runs.reopening import stored_config
 
 
 def resume(run: str | Path, config_dict: Mapping[str, Any] | None = None, **settings: Any) -> dict[str, Any]:

@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_mm.bridge import checkpoint
-from recbole_mm.bridge.experiment import build_model, load_data
-from recbole_mm.data.run_folder import RunFolder
 from recbole_mm.errors import UserError
-from recbole_mm.workflows.stored_runs import check_data, stored_config
+from recbole_mm.io.run_folder import RunFolder
+from recbole_mm.models.multimodal.grcn import GRCN
+from recbole_mm.runs.reopening import reopened, stored_config
 
 
 def interaction_weights(run: str | Path, data_path: str | Path | None = None) -> pd.DataFrame:
@@ -20,13 +19,10 @@ def interaction_weights(run: str | Path, data_path: str | Path | None = None) ->
     """
     folder = RunFolder(run)
     config = stored_config(folder, {"data_path": str(data_path)} if data_path else {}, ())
-    if not hasattr(config.model_class, "interaction_weights"):
+    if not issubclass(config.model_class, GRCN):
         raise UserError(f"{folder.path} is a run of {config['model']}, which learns no weights for interactions.")
-    data = load_data(config)
-    model = build_model(config, data)
-    check_data(folder, data.fingerprint(model), config)
-    checkpoint.restore(model, checkpoint.load(folder.best))
-    edges, ids = model.interactions, model.id_maps
+    data, model = reopened(folder, config)
+    edges, ids = model.interactions, data.dataset.id_maps()
     to_user, to_item = (weights.cpu().numpy() for weights in model.interaction_weights())
     table = pd.DataFrame(
         {

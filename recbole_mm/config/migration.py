@@ -1,0 +1,32 @@
+"""Settings that earlier releases stored."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recbole.utils import dataset_arguments
+
+from recbole_mm.config.folders import dataset_file, dataset_folder
+from recbole_mm.io.atomic import Dialect
+from recbole_mm.io.domains import PAIR
+from recbole_mm.io.layouts import detect_layout
+
+
+def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings of format 1, as those that give the same data and the same model now."""
+    if "rework_split_files" in settings:
+        return dict(settings)
+
+    def of_folder(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        columns = "*" if values["load_col"] is None else values["load_col"].get("inter") or []
+        if values["rm_dup_inter"] and columns != "*":
+            columns = [*columns, values["TIME_FIELD"]]
+        has_text_files = detect_layout(folder, Dialect()) in ("disencdr", "lightgcn")
+        return {"load_col": {"inter": columns}} | ({"benchmark_filename": ["train", "test"]} if has_text_files else {})
+
+    result = {**settings, "rework_split_files": True, "extra_feature_rows": "last", "unload_col": None}
+    for key in [f"{name}_domain" for name in PAIR if settings["source_domain"]]:
+        folder = dataset_folder(settings[key].get("data_path", settings["data_path"]), settings[key]["dataset"])
+        own = {name: value for name, value in dataset_file(folder).items() if name in dataset_arguments}
+        result[key] = own | settings[key] | of_folder({**settings, **own, **settings[key]}, folder)
+    return result | of_folder(settings, dataset_folder(settings["data_path"], settings["dataset"]))

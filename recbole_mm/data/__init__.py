@@ -1,1 +1,0 @@
-"""File formats and the cache. This package knows neither RecBole nor the models."""

@@ -1,1 +1,0 @@
-"""The steps of `prepare`: from imported rows to a dataset folder and its summary."""

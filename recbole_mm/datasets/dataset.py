@@ -1,0 +1,175 @@
+"""RecBole's `Dataset`, read strictly, with the files' own split if they have one, and with modalities."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from recbole.data.interaction import Interaction, cat_interactions
+from torch import Tensor
+
+from recbole_mm.config.folders import prepared_with_tfidf
+from recbole_mm.datasets.neighbours import item_neighbours
+from recbole_mm.datasets.reading import Rows
+from recbole_mm.errors import UserError
+from recbole_mm.io.cache import digest
+from recbole_mm.io.domains import MAIN
+from recbole_mm.io.layouts import PHASES
+from recbole_mm.io.modality import Modality
+from recbole_mm.io.modality_files import ModalityFiles
+from recbole_mm.models.contract import Interactions
+
+logger = logging.getLogger(__name__)
+
+
+class Dataset(Rows):
+    """One domain. Users, items and split are RecBole's, and modalities are read afterwards, for those items."""
+
+    @property
+    def domains(self) -> dict[str, "Dataset"]:
+        return {MAIN: self}
+
+    def interactions(self) -> Interactions:
+        rows = self.inter_feat.interaction
+        return Interactions(rows[self.uid_field], rows[self.iid_field], rows.get(self.time_field))
+
+    def renumber(self, first_users: list[str], uid_field: str, iid_field: str) -> None:
+        """Before `build`, give these users the first numbers, and rename the two id fields."""
+        old = pd.Index(self.field2id_token[self.uid_field])
+        new = pd.Index([old[0], *first_users]).append(old).unique()
+        self.inter_feat[self.uid_field] = new.get_indexer(old)[self.inter_feat[self.uid_field]]
+        self.field2id_token[self.uid_field] = np.array(new.tolist())
+        self.field2token_id[self.uid_field] = {token: number for number, token in enumerate(new)}
+        names = {self.uid_field: uid_field, self.iid_field: iid_field}
+        self.inter_feat = self.inter_feat.rename(columns=names)
+        for table in ("field2type", "field2source", "field2seqlen", "field2id_token", "field2token_id"):
+            setattr(self, table, {names.get(field, field): value for field, value in getattr(self, table).items()})
+        self.uid_field, self.iid_field = uid_field, iid_field
+
+    def build(self) -> list["Dataset"]:
+        """Split once, by `split_seed` alone."""
+        if "splits" not in self._shared:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(self.config["split_seed"])
+                self._shared["splits"] = self._held_out(self._split())
+        return [self.copy(rows[:]) for rows in self._shared["splits"]]
+
+    @property
+    def split_rule(self) -> Any:
+        rule = self.config["eval_args"]["split"]
+        if rule != "auto" and not self.keeps_named_files:
+            return rule
+        return {"RS": [0.8, 0.1, 0.1]} if self._labels is None else "the files' own"
+
+    def _split(self) -> list[Interaction]:
+        rule = self.split_rule
+        if isinstance(rule, dict):
+            if self.config["eval_args"]["order"] == "TO":
+                times = self.inter_feat[self.time_field]
+                if times.nunique() > times.astype(np.float32).nunique():
+                    logger.warning("Times keep their precision. Stock RecBole rounds them, and may split otherwise.")
+            self.config["eval_args"] = (arguments := self.config["eval_args"]) | {"split": rule}
+            parts = [part.inter_feat for part in super().build()]
+            self.config["eval_args"] = arguments
+            wanted = rule.get("RS") or [True, rule["LS"] != "test_only", rule["LS"] != "valid_only"]
+        else:
+            self._change_feat_format()
+            assert self._labels is not None
+            carves = not self.has_validation and self.config["valid_share"] > 0
+            labels = self._carve_validation(self._labels) if carves else self._labels
+            parts = [self.inter_feat[(labels == label).nonzero().flatten()] for label in range(len(PHASES))]
+            wanted = [True, carves and self.config["holdout"] != "none", self.config["holdout"] == "both"]
+        if self.config["protocol"] == "paper":
+            trained = parts[0][self.uid_field]
+            parts = [part[torch.isin(part[self.uid_field], trained).nonzero().flatten()] for part in parts]
+        for phase, part, is_wanted in zip(PHASES, parts, wanted, strict=True):
+            if is_wanted and len(part) == 0:
+                raise UserError(
+                    f"The {phase} split of {self.dataset_name} is empty (split: {rule}, {len(self):,} interactions)."
+                )
+        return parts
+
+    def _carve_validation(self, labels: Tensor) -> Tensor:
+        """Relabel some training rows, at most one a user, and never a user's or an item's last."""
+        rows = (labels == 0).nonzero().flatten()
+        rows = rows[torch.randperm(len(rows))]
+        pairs = pd.DataFrame({name: self.inter_feat[name][rows].numpy() for name in (self.uid_field, self.iid_field)})
+        spare = pairs[pairs.duplicated(self.uid_field) & pairs.duplicated(self.iid_field)].drop_duplicates(
+            self.uid_field
+        )
+        chosen = spare.index.to_numpy()[torch.randperm(len(spare)).numpy()][
+            : max(1, round(self.config["valid_share"] * len(rows)))
+        ]
+        logger.info("%s has no validation split, so %d training rows form one (valid_share).", self.folder, len(chosen))
+        return labels.index_fill(0, rows[chosen], 1)
+
+    def _held_out(self, parts: list[Interaction]) -> list[Interaction]:
+        train, valid, test = parts
+        if self.config["holdout"] == "valid":
+            return [cat_interactions([train, test]), valid, test[:0]]
+        return [self.inter_feat, valid[:0], test[:0]] if self.config["holdout"] == "none" else parts
+
+    def id_maps(self) -> dict[str, list[str]]:
+        return {
+            "users": self.field2id_token[self.uid_field].tolist(),
+            "items": self.field2id_token[self.iid_field].tolist(),
+        }
+
+    def counts(self) -> dict[str, Any]:
+        sizes = {phase: len(part) for phase, part in zip(PHASES, self.build(), strict=True)}
+        return {"users": self.user_num - 1, "items": self.item_num - 1, **sizes}
+
+    def fingerprint(self) -> str:
+        """A hash of the ids and of each split's interactions."""
+        pairs = (
+            part.inter_feat[self.uid_field] * self.item_num + part.inter_feat[self.iid_field] for part in self.build()
+        )
+        return digest(self.id_maps(), *(np.sort(keys.numpy()) for keys in pairs))
+
+    def modality_files(self) -> ModalityFiles:
+        config = self.config
+        return ModalityFiles(
+            self.folder,
+            self.dialect,
+            pd.Index(self.id_maps()["items"]),
+            config["modality_columns"],
+            config["modality_files"],
+            config["alias_of_item_id"] or (),
+            {
+                name: listed
+                for name in config["additional_feat_suffix"] or ()
+                if (listed := list(self._listed(name) or ()))
+            },
+            config["extra_feature_rows"],
+            self._all_items,
+            prepared_with_tfidf(self.folder),
+        )
+
+    def modality_names(self) -> list[str]:
+        """The modalities that `modalities` names, or else the folder's and the sequences that `load_col` lists."""
+        if self.config["modalities"] is not None:
+            return self.config["modalities"]
+        names, listed = self.modality_files().available(), self._listed("item")
+        if listed != set() and (path := self.folder / f"{self.folder.name}.item").is_file():
+            table, taken = self.dialect.open(path, self.dialect.item), self.config["modality_columns"].values()
+            columns = [name for name in table.names if name not in taken and (listed is None or name in listed)]
+            names += [name for name in columns if table.type_of(name).endswith("_seq")]
+        return sorted(set(names))
+
+    def modalities(self) -> dict[str, Modality]:
+        """The modalities that the settings choose, read on first use."""
+        if "modalities" not in self._shared:
+            files = self.modality_files()
+            modalities = {name: files.read(name) for name in self.modality_names()}
+            if self.config["shuffle_modalities"]:
+                modalities = {
+                    name: modality.shuffled(self.config["split_seed"]) for name, modality in modalities.items()
+                }
+            for modality in modalities.values():
+                logger.info("Modality %s", modality)
+            self._shared["modalities"] = modalities
+        return self._shared["modalities"]
+
+    def item_neighbours(self, name: str, k: int, need_cosines: bool = False) -> tuple[Tensor, Tensor]:
+        return item_neighbours(self.modalities()[name], k, need_cosines, self.config["device"])

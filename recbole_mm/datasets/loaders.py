@@ -1,0 +1,139 @@
+"""RecBole's samplers and loaders for our runs: the same batches by a faster route, and what each protocol hides."""
+
+import math
+from typing import Any
+
+import numpy as np
+import recbole.sampler
+import torch
+from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
+from recbole.data.interaction import Interaction
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from recbole_mm.config.layers import RunConfig
+from recbole_mm.config.merging import changed
+from recbole_mm.datasets.dataset import Dataset
+from recbole_mm.datasets.domain_loaders import domains_loader
+from recbole_mm.datasets.two_domains import Domains, TwoDomains
+from recbole_mm.errors import UserError
+from recbole_mm.io.layouts import PHASES
+from recbole_mm.models.base import EmbeddingModel
+
+AUTOMATIC_BATCH = 4096  # RecBole's default for `eval_batch_size`, which would rank one user at a time
+
+_SCORES_PER_BATCH = 1 << 21
+
+
+class ItemLists:
+    """Stands in for RecBole's array of one tensor a user."""
+
+    def __init__(self, matrix: csr_array) -> None:
+        self.matrix = matrix
+
+    def __getitem__(self, users: Any) -> Any:
+        if isinstance(users, list) or np.ndim(users):
+            return [self[int(user)] for user in users]
+        offsets = self.matrix.indptr
+        return torch.from_numpy(self.matrix.indices[offsets[users] : offsets[users + 1]].astype(np.int64))
+
+
+class UsedItems:
+    """Stands in for RecBole's array of one set a user."""
+
+    def __init__(self, matrix: csr_array) -> None:
+        self.matrix = matrix
+
+    def __getitem__(self, user: int | None) -> set[int]:
+        return set() if user is None else set(ItemLists(self.matrix)[user].tolist())
+
+
+class Sampler(recbole.sampler.Sampler):
+    def __init__(self, splits: list[Dataset], protocol: str) -> None:
+        self.protocol = protocol
+        super().__init__(list(PHASES), splits)
+
+    def get_used_ids(self) -> dict[str, UsedItems]:
+        train, valid, test = (csr_array(split.inter_matrix(), dtype=bool) for split in self.datasets)
+        self.known = {"train": train, "valid": train + valid, "test": train + valid + test}
+        used = self.known | ({"test": train + test} if self.protocol == "paper" else {})
+        return {phase: UsedItems(matrix) for phase, matrix in used.items()}
+
+    def sample_by_key_ids(self, key_ids: Any, num: int) -> Tensor:
+        used, users = self.used_ids.matrix, np.tile(key_ids, num)
+        full = used.indptr[users + 1] - used.indptr[users] >= self._drawable
+        if full.any():
+            user = self.datasets[0].id2token(self.uid_field, users[full.argmax()])
+            raise UserError(
+                f"User {str(user)!r} has every item, so no negative can be drawn. Set user_inter_num_interval."
+            )
+        items, open_places = np.zeros(len(users), np.int64), np.arange(len(users))
+        while len(open_places):
+            items[open_places] = self.sampling(len(open_places))
+            open_places = open_places[used[users[open_places], items[open_places]]]
+        return torch.from_numpy(items)
+
+    @property
+    def _drawable(self) -> int:
+        return len(self.prob) if self.distribution == "popularity" else self.item_num - 1
+
+
+class FullSortLoader(FullSortEvalDataLoader):
+    """RecBole's loader, set up without its loop over the interactions."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset, sampler: Sampler, shuffle: bool = False) -> None:
+        self.uid_field, self.iid_field = dataset.uid_field, dataset.iid_field
+        positives = csr_array(dataset.inter_matrix(), dtype=bool)
+        used = csr_array(positives.shape, dtype=bool) if config["repeatable"] else sampler.used_ids.matrix
+        self.uid2positive_item, self.uid2history_item = ItemLists(positives), ItemLists(used > positives)
+        self.uid2items_num = np.diff(positives.indptr)
+        self.uid_list = torch.from_numpy(np.flatnonzero(self.uid2items_num))
+        self.user_df = Interaction({self.uid_field: self.uid_list})
+        self.sample_size, self.is_sequential = len(self.uid_list), False
+        if issubclass(config.model_class, EmbeddingModel) and config["eval_batch_size"] == AUTOMATIC_BATCH:
+            config = changed(config, {"eval_batch_size": _SCORES_PER_BATCH})
+        AbstractDataLoader.__init__(self, config, dataset, sampler)
+
+
+def create_loader(
+    stock_class: type[AbstractDataLoader],
+    phase: str,
+    config: RunConfig,
+    dataset: Domains,
+    sampler: Any,
+    shuffle: bool = False,
+) -> AbstractDataLoader:
+    """The loader of one split. `stock_class` is what RecBole would take."""
+    if stock_class is FullSortEvalDataLoader:
+        stock_class = FullSortLoader
+    if phase != "train":  # the first process scores all rows
+        config = changed(config, {"single_spec": True})
+    if phase == "train" and config["max_steps_per_epoch"]:
+        # A step costs as much as the whole graph, so only a batch that grows with the data keeps an epoch linear.
+        least = math.ceil(len(dataset) / config["max_steps_per_epoch"])
+        config = changed(config, {"train_batch_size": max(config["train_batch_size"], least)})
+    if isinstance(dataset, TwoDomains):
+        return domains_loader(stock_class, phase, config, dataset, sampler, shuffle)
+    return stock_class(config, dataset, sampler, shuffle=shuffle)
+
+
+def create_samplers(config: RunConfig, dataset: Domains, built_datasets: list[Any]) -> list[Any]:
+    """One sampler a phase, as `recbole.data.utils.create_samplers` gives."""
+    if isinstance(dataset, TwoDomains):
+        groups = {name: [split.domains[name] for split in built_datasets] for name in dataset.domains}
+        if not config.model_class.is_cross_domain:
+            groups["joined"] = [split.joined for split in built_datasets]
+        by_group = [create_samplers(config, splits[0], splits) for splits in groups.values()]
+        return [dict(zip(groups, samplers, strict=True)) for samplers in zip(*by_group, strict=True)]
+    if config["repeatable"]:
+        base = recbole.sampler.RepeatableSampler(list(PHASES), dataset)
+        base.datasets = built_datasets
+    else:
+        base = Sampler(built_datasets, config["protocol"])
+    samplers = [base.set_phase(phase) for phase in PHASES]
+    for phase, sampler in zip(PHASES, samplers, strict=True):
+        arguments = config[f"{phase}_neg_sample_args"]
+        if arguments["distribution"] != "none":
+            sampler.alpha = config["train_neg_sample_args"]["alpha"] if phase == "train" else 1.0
+            sampler.set_distribution(arguments["distribution"])
+    return samplers

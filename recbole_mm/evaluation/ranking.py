@@ -1,0 +1,118 @@
+"""Ranking items for queries in large batches, and handing the hits to RecBole's own metrics."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.evaluator import Collector, Evaluator
+from recbole.evaluator.collector import DataStruct
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from recbole_mm import ops
+from recbole_mm.config.layers import RunConfig
+from recbole_mm.config.merging import changed
+from recbole_mm.datasets.domain_loaders import Scorer
+from recbole_mm.datasets.loaders import AUTOMATIC_BATCH
+from recbole_mm.errors import UserError
+from recbole_mm.evaluation.queries import Queries
+from recbole_mm.models.base import EmbeddingModel
+
+_SCORES_PER_BATCH = {"cpu": 1 << 22, "cuda": 1 << 27}
+_QUERIES_PER_BATCH = 192  # with fewer, a matrix product is bound by reading the items
+_MOST_SCORES = 1 << 26
+
+
+@dataclass(frozen=True)
+class Ranking:
+    queries: Queries
+    items: np.ndarray  # [queries, k], best first
+    hits: np.ndarray  # [queries, k]
+    metrics: dict[str, float]  # not rounded
+
+
+def _entries(matrix: csr_array, start: int, stop: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    offsets = matrix.indptr[start : stop + 1]
+    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return torch.from_numpy(rows).to(device), torch.from_numpy(matrix.indices[offsets[0] : offsets[-1]]).to(
+        device, torch.long
+    )
+
+
+class Ranker:
+    """Gives the numbers of RecBole's `Trainer.evaluate` for every ranking metric."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config, self.device = config, config["device"]
+        self.evaluator = Evaluator(changed(config, {"metric_decimal_place": 15}))
+
+    def _scores(self, model: Scorer, queries: Queries, start: int, stop: int) -> Tensor:
+        """Scores [batch, I], with -inf for all that may not be ranked."""
+        users = torch.from_numpy(queries.users[start:stop]).to(self.device)
+        shape = (len(users), queries.positives.shape[1])
+        allowed = None if queries.candidates is None else _entries(queries.candidates, start, stop, self.device)
+        try:
+            scores = (
+                model.full_sort_predict(Interaction({queries.train.uid_field: users})).to(self.device).reshape(shape)
+            )
+            if allowed:
+                scores = torch.full_like(scores, -math.inf).index_put_(allowed, scores[allowed])
+        except NotImplementedError:
+            rows, items = allowed or torch.ones(shape, device=self.device).nonzero(as_tuple=True)
+            scores = torch.full(shape, -math.inf, device=self.device)
+            for row, item in zip(
+                *(index.split(self.config["eval_batch_size"]) for index in (rows, items)), strict=True
+            ):
+                scores[row, item] = model.predict(
+                    Interaction({queries.train.uid_field: users[row], queries.train.iid_field: item})
+                ).flatten()
+        scores[:, 0] = -math.inf
+        if queries.hidden is not None:
+            scores[_entries(queries.hidden, start, stop, self.device)] = -math.inf
+        if queries.ties_lose:
+            positives = _entries(queries.positives, start, stop, self.device)
+            scores[positives] = scores[positives].nextafter(scores.new_tensor(-math.inf))
+        return scores
+
+    def _queries_per_batch(self, n_items: int) -> int:
+        scores = self.config["eval_batch_size"]
+        if scores == AUTOMATIC_BATCH and issubclass(self.config.model_class, EmbeddingModel):
+            scores = max(_SCORES_PER_BATCH[self.device.type], min(_QUERIES_PER_BATCH * n_items, _MOST_SCORES))
+        elif scores == AUTOMATIC_BATCH:  # some of RecBole's models hold a vector for each score
+            scores = _SCORES_PER_BATCH["cpu"]
+        return max(1, scores // n_items)
+
+    @torch.no_grad()
+    def rank(self, model: Scorer, queries: Queries) -> Ranking:
+        """Rank with a model that is in evaluation mode."""
+        n_queries, n_items = queries.positives.shape
+        k = max(self.config["topk"])
+        if k >= n_items:
+            raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
+        collector = Collector(self.config)
+        step = self._queries_per_batch(n_items)
+        values = torch.empty((n_queries, k), device=self.device)
+        items = torch.empty_like(values, dtype=torch.long)
+        for start in range(0, n_queries, step):
+            scores = self._scores(model, queries, start, start + step)
+            if collector.register.need("rec.meanrank"):  # needs the whole order, so RecBole collects it
+                collector.eval_batch_collect(
+                    scores, None, *_entries(queries.positives, start, start + step, self.device)
+                )
+            values[start : start + step], items[start : start + step] = ops.top_k(scores, k)
+            del scores  # so that the next batch reuses its memory
+        items = items.cpu()
+        if not values[:, 0].isfinite().all():
+            raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
+        hits = queries.positives[np.arange(n_queries).repeat(k), items.numpy().flatten()].reshape(n_queries, k)
+
+        struct: DataStruct = collector.data_struct
+        struct.set("data.num_items", n_items)
+        if collector.register.need("data.count_items"):
+            struct.set("data.count_items", queries.train.item_counter)
+        struct.set("rec.items", items)
+        struct.set("rec.topk", torch.from_numpy(np.column_stack([hits, np.diff(queries.positives.indptr)])))
+        metrics = {name: float(value) for name, value in self.evaluator.evaluate(struct).items()}
+        return Ranking(queries, items.numpy(), hits, metrics)

@@ -1,0 +1,54 @@
+"""One kind of item content, with its rows in the order of a dataset's items."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from recbole_mm.io.cache import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Modality:
+    """Row 0 is padding. An item without a vector has zeros, and an unfilled place in a neighbour list is 0."""
+
+    name: str
+    origin: str
+    vectors: np.ndarray | None = None  # [items, width], float32
+    neighbours: np.ndarray | None = None  # [items, k], nearest first
+    text_column: str | None = None  # of `.item`, if the vectors are its TF-IDF
+
+    @cached_property
+    def _row_hashes(self) -> np.ndarray:
+        rows = () if self.vectors is None else self.vectors
+        return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), np.int64)
+
+    @property
+    def equal_rows(self) -> np.ndarray:
+        """A number for each item, equal where the vectors are."""
+        return pd.factorize(self._row_hashes)[0]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self._row_hashes, self.neighbours)
+
+    def shuffled(self, seed: int) -> "Modality":
+        """Hand each item another item's content."""
+        size = max(len(array) for array in (self.vectors, self.neighbours) if array is not None)
+        donors = np.concatenate([[0], 1 + np.random.default_rng(seed).permutation(size - 1)])
+        return replace(
+            self,
+            origin=f"{self.origin}, shuffled across items",
+            vectors=None if self.vectors is None else self.vectors[donors],
+            neighbours=None if self.neighbours is None else donors.argsort()[self.neighbours[donors]],
+        )
+
+    def __str__(self) -> str:
+        parts = [
+            f"{array.shape[1]:,} {unit} for {array.any(axis=1).sum():,} of {len(array) - 1:,} items"
+            for array, unit in ((self.neighbours, "given neighbours"), (self.vectors, "numbers"))
+            if array is not None
+        ]
+        return f"{self.name}: {'; '.join(parts)} ({self.origin})"

@@ -1,0 +1,162 @@
+"""What a model gets from the rest of recbole_mm, and what it may give. Its author reads this file first.
+
+A model is built as `Model(config, dataset)`. The dataset is the training split: a `TrainingData`, or a `TrainingPair`
+for a cross-domain model. Number 0 is padding, among users and among items.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+from recbole.model.abstract_recommender import AbstractRecommender
+from torch import Tensor
+
+from recbole_mm import ops
+from recbole_mm.errors import UserError
+from recbole_mm.io.modality import Modality
+
+
+class Config(Protocol):
+    """All settings of a run. One that does not exist is None."""
+
+    def __getitem__(self, name: str, /) -> Any: ...
+
+
+class Settings(BaseModel):
+    """The names, types and ranges of a model's own settings. Their defaults are in its YAML file."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, config: Config) -> Self:
+        try:
+            return cls.model_validate({name: config[name] for name in cls.model_fields})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            name = str(fault["loc"][0]) if fault["loc"] else None
+            raise UserError(f"Setting {name}={config[name]!r}: {cause}." if name else f"{cause}.") from error
+
+
+class Interactions(NamedTuple):
+    """One entry a training row. Times and weights are None if the data has none."""
+
+    users: Tensor
+    items: Tensor
+    times: Tensor | None = None
+    weights: Tensor | None = None
+
+
+class TrainingData(Protocol):
+    """One domain. It is also a RecBole `Dataset`."""
+
+    dataset_name: str
+    dataset_path: str
+    uid_field: str
+    iid_field: str
+    user_num: int
+    item_num: int
+
+    def id_maps(self) -> Mapping[str, Any]:
+        """The user's own ids of the "users" and the "items", in the order of their numbers."""
+
+    def interactions(self) -> Interactions:
+        """The training graph."""
+
+    def modalities(self) -> dict[str, Modality]:
+        """Each modality's vectors [I, width] and given neighbours, as far as it has them."""
+
+    def item_neighbours(self, name: str, k: int, need_cosines: bool = False) -> tuple[Tensor, Tensor]:
+        """Cosines and numbers [I, k] of each item's nearest items. Given ones have cosines of 1 unless needed."""
+
+
+class TrainingPair(Protocol):
+    """Two domains. Users below `overlapped_num_users` are the same people in both, and items stay apart."""
+
+    overlapped_num_users: int
+
+    @property
+    def domains(self) -> Mapping[str, TrainingData]:
+        """The domains "source" and "target"."""
+
+    def id_maps(self) -> Mapping[str, Any]:
+        """Each domain's `id_maps`."""
+
+    def people(self) -> dict[str, np.ndarray]:
+        """For each domain, its users' numbers among all people: the source's users, then the target's own."""
+
+
+class Model(AbstractRecommender):
+    """A model gives RecBole's `predict` and `full_sort_predict`, and either `calculate_loss` or `fit`.
+
+    All else has a default. `EmbeddingModel` derives the two predictions from `forward`.
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    """Checks the settings before any data is read."""
+    is_cross_domain: ClassVar[bool] = False
+    """Whether it is built on a `TrainingPair`."""
+    takes_negatives: ClassVar[bool] = True
+    """False if the loss would read RecBole's sampled negatives as interactions."""
+    takes_content: ClassVar[bool] = False
+    """Whether modalities are read for it."""
+    needs_content: ClassVar[bool] = False
+    """Whether it refuses a dataset that has no modality."""
+    needs_vectors: ClassVar[bool] = True
+    """False if a modality's neighbour lists alone can serve it."""
+    loss_terms: ClassVar[tuple[str, ...]] = ()
+    """Names for the log, if `calculate_loss` returns a tuple."""
+    table_copies: ClassVar[int] = 4
+    """Training holds at least this many tables of (users + items) x `embedding_size`."""
+
+    modalities: Sequence[str] = ()
+    """The modalities that it uses. They enter the run's fingerprint, and place new items."""
+    phases: Mapping[str, int] = {}
+    """The phases that come before the main one, with their numbers of epochs. These are not validated."""
+    open_choices: Mapping[str, Sequence[float]] = {}
+    """Attributes whose value validation chooses after training. The epoch is chosen under each one's first value."""
+    epoch: int = 0
+    """The number of epochs started."""
+    id_maps: Mapping[str, Any] | None = None
+    """The dataset's ids, which a checkpoint is checked against."""
+
+    @property
+    def phase(self) -> str | None:
+        """The phase of the current epoch, or None for the main one."""
+        ends = np.cumsum(list(self.phases.values()))
+        return next((name for name, end in zip(self.phases, ends, strict=True) if self.epoch <= end), None)
+
+    @classmethod
+    def has_closed_form(cls) -> bool:
+        return cls.fit is not Model.fit
+
+    def fit(self) -> None:
+        """Fit a closed form. A model that gives this takes no gradient steps, and has one epoch."""
+
+    def start_epoch(self) -> None:
+        """Do the work that is done once an epoch."""
+
+    def begin_epoch(self, epoch: int) -> None:
+        """The trainer's call at the start of each epoch. A model overrides `start_epoch` instead."""
+        self.epoch = epoch
+        self.train().start_epoch()
+
+    def make_optimizer(self) -> torch.optim.Optimizer | None:
+        """An optimiser for the current `phase`, or None for the one that the setting `learner` names."""
+        return None
+
+    def vectors(self) -> Mapping[str, tuple[Tensor, Tensor]] | None:
+        """For each domain, vectors [U, d] and [I, d] whose dot products are the scores. Serving needs them."""
+        return None
+
+    def links(self) -> ops.Links | None:
+        """A sparse item-to-item score that adds to the dot product."""
+        return None
+
+    @classmethod
+    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
+        """The least numbers of floats that training holds, each under the advice that would lower it."""
+        advice = "Lower embedding_size, or filter the data with user_inter_num_interval and item_inter_num_interval."
+        return {advice: cls.table_copies * (users + items) * (config["embedding_size"] or 0)}

@@ -1,0 +1,116 @@
+"""The base of multimodal models, and the parts that they build from."""
+
+from collections.abc import Iterator
+
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+from torch import Tensor, nn
+
+from recbole_mm import ops
+from recbole_mm.errors import UserError, listing
+from recbole_mm.io.modality import Modality
+from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
+from recbole_mm.models.contract import Config, TrainingData
+
+_IMAGE_AND_TEXT = {"image": 0.1, "text": 0.9}  # FREEDOM's published weights
+
+
+class Features(nn.Module):
+    """One modality's item vectors, [I, width]. They enter a checkpoint only if they are trained."""
+
+    table: Tensor
+    equal_rows: Tensor  # [I], equal numbers for items whose vectors are equal
+    present: Tensor  # [I], 1 for an item that has a vector and 0 for one that has none
+
+    def __init__(self, modality: Modality, trained: bool) -> None:
+        super().__init__()
+        vectors = torch.from_numpy(modality.vectors)
+        self.name, self.width = modality.name, vectors.shape[1]
+        self.register_buffer("equal_rows", torch.from_numpy(modality.equal_rows), persistent=False)
+        self.register_buffer("present", vectors.norm(dim=1).sign(), persistent=False)
+        if trained:
+            self.table = nn.Parameter(vectors.clone())
+        else:
+            self.register_buffer("table", vectors, persistent=False)
+
+
+class FeatureList(nn.ModuleList):
+    """The `Features` of each modality that has vectors."""
+
+    def __iter__(self) -> Iterator[Features]:
+        return super().__iter__()  # type: ignore[return-value]
+
+
+class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
+    """A general recommender that also sees item content.
+
+    A subclass sets `settings_class`, and gives `forward() -> (users [U, d], items [I, d])` and `calculate_loss`.
+    Row 0 of both is RecBole's padding. "Nodes" are the users followed by the items.
+    """
+
+    input_type = InputType.PAIRWISE
+    takes_content = needs_content = True
+
+    def __init__(self, config: Config, dataset: TrainingData) -> None:
+        super().__init__(config, dataset)
+        self.interactions = interaction_graph(dataset, self.device)
+        modalities = dataset.modalities()
+        self.modalities = [name for name, m in modalities.items() if m.vectors is not None or not self.needs_vectors]
+        if not self.modalities and self.needs_content:
+            name = type(self).__name__
+            cause = f"{listing(modalities)} have neighbour lists only" if modalities else "it has no modality"
+            raise UserError(
+                f"{name} needs item vectors, and in {dataset.dataset_path} {cause}. Add a file such as "
+                f"{dataset.dataset_name}.text or text_feat.npy, or name columns of .item in `modalities`."
+            )
+        if not modalities:
+            self.logger.warning(
+                "%s found no modality in %s, and trains without content.", type(self).__name__, dataset.dataset_path
+            )
+        for name in modalities:
+            if name not in self.modalities:
+                self.logger.warning("%s leaves out %s, which has no vectors.", type(self).__name__, name)
+
+    @classmethod
+    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
+        trained = 4 * features * bool(config["train_features"])  # with a gradient and Adam's two averages
+        needs = {"Set train_features=false, or use fewer modalities.": trained}
+        return super().memory_need(config, users, items, features) | needs
+
+    def load_features(self, dataset: TrainingData, trained: bool = False) -> FeatureList:
+        modalities = (dataset.modalities()[name] for name in self.modalities)
+        return FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
+
+    def modality_shares(self, weights: dict[str, float] | None) -> dict[str, float]:
+        """The positive weights of the setting `modality_weights`, scaled to a sum of 1."""
+        if weights is None:
+            is_usual = set(self.modalities) == set(_IMAGE_AND_TEXT)
+            weights = _IMAGE_AND_TEXT if is_usual else dict.fromkeys(self.modalities, 1.0)
+        if set(weights) != set(self.modalities) or not any(weights.values()):
+            raise UserError(
+                f"Setting modality_weights={weights}: give one weight to each of {listing(self.modalities)}, not all 0."
+            )
+        return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight > 0}
+
+    def content_graph(self, dataset: TrainingData, modality: str, k: int, weighted: bool = False) -> ops.Graph:
+        """A modality's normalised kNN graph [I, I], whose edges weigh max(cosine, 0) if `weighted` and else 1."""
+        cosines, neighbours = dataset.item_neighbours(modality, k, weighted)
+        return ops.neighbour_graph(neighbours, cosines.clamp_min(0) if weighted else None).normalized()
+
+    def node_embedding(self, width: int) -> nn.Parameter:
+        """One table for all nodes, whose user and item parts are each Xavier uniform."""
+        parts = [nn.init.xavier_uniform_(torch.empty(size, width)) for size in (self.n_users, self.n_items)]
+        return nn.Parameter(torch.cat(parts))
+
+    def split_nodes(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        return nodes[: self.n_users], nodes[self.n_users :]
+
+    def batch_items(self, interaction: Interaction) -> Tensor:
+        """A batch's positive items, then its negative items."""
+        return torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+
+    def batch_nodes(self, interaction: Interaction) -> Tensor:
+        """The node numbers of a batch's users, then of its `batch_items`."""
+        return torch.cat([interaction[self.USER_ID], self.batch_items(interaction) + self.n_users])

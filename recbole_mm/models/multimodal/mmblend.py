@@ -1,0 +1,119 @@
+"""MMBlend, this project's own model. No paper describes it."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from recbole.data.interaction import Interaction
+from recbole.utils import InputType
+from torch import Tensor, nn
+
+from recbole_mm import ops
+from recbole_mm.models.base import Settings
+from recbole_mm.models.contract import Config, TrainingData
+from recbole_mm.models.multimodal.base import MultimodalRecommender
+from recbole_mm.models.multimodal.item_links import fit_links
+
+_GROUP = 128  # rows of a batch that share their negatives
+_INIT_STD = 1e-3
+_LINK_WEIGHT = 25.0  # where no validation chooses it
+
+
+class MmblendSettings(Settings):
+    embedding_size: PositiveInt
+    n_layers: NonNegativeInt
+    knn_k: PositiveInt
+    modality_weights: dict[str, NonNegativeFloat] | None
+    content_weight: NonNegativeFloat
+    hide_batch: bool
+    n_negatives: PositiveInt
+    n_links: PositiveInt
+    link_weight: NonNegativeFloat | None
+    averaging: Annotated[float, Field(ge=0, lt=1)]
+
+
+class MMBlend(MultimodalRecommender[MmblendSettings]):
+    """A graph convolution that learns to predict interactions which are hidden from its graph, as test ones are.
+
+    S = norm(K + K^T), with K = sum_m w_m kNN(x^m) and norm(S) = D^-1/2 S D^-1/2
+    c = content_weight * S E_items, and 0 for the users
+    A = norm(user-item graph); a step leaves out the edges of its own batch
+    h = mean(X, AX, ..., A^L X) + c, with X = E + c
+    L = -log softmax(h_u . h_i among n_negatives random items)
+
+    The score is h_u . h_i, from a moving average of E over the steps, plus that of `fit_links`, which is not trained.
+    Unless `link_weight` is set, the epoch is chosen without the links, and their weight after it.
+    """
+
+    settings_class = MmblendSettings
+    input_type = InputType.POINTWISE
+    takes_negatives = False
+    needs_vectors = needs_content = False
+    table_copies = 10
+    loss_terms = ("softmax",)
+    average: Tensor
+
+    def __init__(self, config: Config, dataset: TrainingData) -> None:
+        super().__init__(config, dataset)
+        settings, n_nodes = self.settings, self.n_users + self.n_items
+        self.embedding = nn.Parameter(_INIT_STD * torch.randn(n_nodes, settings.embedding_size))
+        self.register_buffer("average", self.embedding.detach().clone())
+        self.graph = ops.bipartite(self.interactions)
+        self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
+
+        self.item_graph = None
+        self.link_weight = _LINK_WEIGHT if settings.link_weight is None else settings.link_weight
+        if settings.link_weight is None:
+            self.open_choices = {"link_weight": (0.0, 12.0, 25.0, 50.0, 100.0, 400.0)}
+            self.other_parameter_name.append("link_weight")
+        self.unit_links = fit_links(self.interactions, settings.n_links) if self.link_weight else None
+        if self.modalities and settings.content_weight:
+            weights = self.modality_shares(settings.modality_weights)
+            graphs = (ops.neighbour_graph(dataset.item_neighbours(name, settings.knn_k)[1]) for name in weights)
+            nearest = ops.blend(weights.values(), graphs)
+            self.item_graph = settings.content_weight * (nearest + nearest.T).normalized()
+
+    def links(self) -> ops.Links | None:
+        if not (self.unit_links and self.link_weight):
+            return None
+        unit = self.unit_links
+        return self._cached(f"links {self.link_weight}", lambda: replace(unit, weights=self.link_weight * unit.weights))
+
+    def _embed(self, x: Tensor, graph: ops.Graph) -> Tensor:
+        if self.item_graph is None:
+            return ops.light_gcn(graph.normalized(), x, self.settings.n_layers)
+        content = F.pad(self.item_graph @ self.split_nodes(x)[1], (0, 0, self.n_users, 0))
+        return ops.light_gcn(graph.normalized(), x + content, self.settings.n_layers).add_(content)
+
+    def _averaged(self) -> Tensor:
+        return self.average.lerp(self.embedding.detach(), 1 - self.settings.averaging)
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        return self.split_nodes(self._embed(self._averaged(), self.graph))
+
+    def visible_graph(self, users: Tensor, items: Tensor) -> ops.Graph:
+        """The user-item graph of one step, in which an edge that is left out weighs 0."""
+        kept = torch.ones_like(self.interactions.weights)
+        if self.settings.hide_batch:
+            kept.index_fill_(0, torch.searchsorted(self.edge_keys, users * self.n_items + items), 0)
+        return self.graph.with_weights(torch.cat([kept, self.interactions.with_weights(kept).T.weights]))
+
+    def draw_negatives(self, n_groups: int) -> Tensor:
+        """[groups, n_negatives]. The items are dealt out in turn, so that each is drawn about equally often."""
+        order = torch.randperm(self.n_items - 1, device=self.device) + 1
+        turns = torch.arange(n_groups * self.settings.n_negatives, device=self.device)
+        return order[turns % len(order)].view(n_groups, -1)
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor]:
+        self.average = self._averaged()
+        users, items = interaction[self.USER_ID], interaction[self.ITEM_ID]
+        size, n_groups = len(users), -(-len(users) // _GROUP)
+        others = self.draw_negatives(n_groups)
+        nodes = self._embed(self.embedding, self.visible_graph(users, items))
+        rows = torch.cat([users, items + self.n_users, others.flatten() + self.n_users])
+        queries, positives, negatives = ops.take(nodes, rows).split([size, size, others.numel()])
+        groups = F.pad(queries, (0, 0, 0, -size % _GROUP)).view(n_groups, _GROUP, -1)
+        rivals = (groups @ negatives.view(*others.shape, -1).mT).logsumexp(2).flatten()[:size]
+        return (F.softplus(rivals - ops.dot(queries, positives)).mean(),)

@@ -1,0 +1,1 @@
+"""From a user's own files, or a published dataset, to a dataset folder."""

@@ -1,0 +1,173 @@
+"""From a user's text, pictures and ready vectors to modalities. What is missing or a placeholder becomes zeros."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_mm.errors import UserError, listing
+from recbole_mm.io.modality import Modality
+from recbole_mm.io.modality_files import RESERVED
+from recbole_mm.io.text_vectors import tfidf_vectors
+from recbole_mm.preparation import encoders
+from recbole_mm.preparation.importers import vectors as ready
+from recbole_mm.preparation.importers.images import find_images
+from recbole_mm.preparation.importers.items import ItemTables, check_ids, read_texts, text_columns
+from recbole_mm.preparation.options import Options
+
+
+@dataclass
+class Content:
+    """A modality, with the number of items that lack it for each reason."""
+
+    modality: Modality
+    holes: dict[str, int]
+
+
+def vector_sources(options: Options) -> dict[str, list[str]]:
+    """The files or columns of `--vectors`, by modality. One without a name is named after itself."""
+    sources: dict[str, list[str]] = {}
+    for entry in map(str, options.vectors):
+        name, _, source = entry.partition("=")
+        if not source or Path(entry).is_file():
+            name, source = Path(entry).name.partition(".")[0].removesuffix("_feat"), entry
+        if not re.fullmatch(r"[\w-]{1,50}", name) or name.lower() in RESERVED:
+            raise UserError(f"--vectors={entry}: {name!r} cannot name a modality. Write --vectors=audio={source}")
+        sources.setdefault(name, []).append(source)
+    if len({name.lower() for name in sources}) < len(sources):
+        raise UserError(f"--vectors has names that differ only in case: {listing(sources)}.")
+    return sources
+
+
+def check_options(options: Options) -> None:
+    """Refuse, before any work, what cannot succeed or would be ignored."""
+    sources = vector_sources(options)
+    for flag, needed in (
+        ("text_encoder", "items"),
+        ("text_columns", "items"),
+        ("image_encoder", "images"),
+        ("vector_ids", "vectors"),
+    ):
+        if getattr(options, flag) and not getattr(options, needed):
+            raise UserError(f"--{flag} needs --{needed}.")
+    if ("image" in sources and options.images) or (
+        "text" in sources and (options.text_encoder or options.text_columns)
+    ):
+        raise UserError("--vectors names a modality that is also to be encoded. Give the vectors another name.")
+    if options.images:
+        encoders.require("image")
+    if options.text_encoder not in (None, encoders.TFIDF):
+        encoders.require("text")
+    if options.device:
+        encoders.choose_device(options.device)
+
+
+@dataclass
+class ContentReader:
+    """Builds the modalities of `items`, which start with padding. `read` checks the input, `encode` does the work."""
+
+    options: Options
+    tables: ItemTables
+    items: pd.Index
+    note: Callable[[str], None]
+    texts: list[str] = field(default_factory=list)
+    _columns: list[str] = field(default_factory=list)
+    _pictures: dict[int, Path] = field(default_factory=dict)
+    _ready: list[Content] = field(default_factory=list)
+
+    def read(
+        self, item_file: Path | None, images: Path | None, vectors: Mapping[str, str], id_file: Path | None
+    ) -> None:
+        table, key = self.tables.open(item_file) if item_file else (None, "")
+        if table:
+            check_ids(table, key, self.items)
+        vector_columns = []
+        for name, source in vectors.items():
+            if (path := Path(source).expanduser()).is_file() or any(path.rglob("*.parquet")):
+                matrix, origin = ready.read_file(name, path, id_file, self.tables, self.items), path.name
+            elif table and source in table:
+                matrix, origin = ready.read_column(table, key, source, self.items), f"{table.path.name}, {source}"
+                vector_columns.append(table.position(source))
+            else:
+                raise UserError(f"--vectors: {source} is neither a file nor a column of --items.")
+            self._ready.append(self._finished(name, origin, matrix, {"no vector": self._lacking(matrix)}))
+        if images:
+            self._pictures = find_images(images, self.items)
+        if table and "text" not in vectors:
+            chosen = self.options.text_columns
+            self._columns = [
+                name for name in text_columns(table, key, chosen) if table.position(name) not in vector_columns
+            ]
+            if self._columns:
+                self.texts = read_texts(table, key, self._columns, self.items)
+                if not any(self.texts):
+                    raise UserError(f"{table.path}: no item of the interactions has text in {listing(self._columns)}.")
+            elif not (chosen or vector_columns):
+                raise UserError(f"{table.path} needs --text_columns, some of its columns: {listing(table.names)}.")
+
+    def encode(self) -> list[Content]:
+        encoded = [step() for step, given in ((self._text, self.texts), (self._image, self._pictures)) if given]
+        return sorted([*encoded, *self._ready], key=lambda content: content.modality.name)
+
+    @staticmethod
+    def _lacking(vectors: np.ndarray) -> int:
+        return int((~vectors[1:].any(axis=1)).sum())
+
+    def _text(self) -> Content:
+        name = str(
+            self.options.text_encoder or (encoders.TEXT_ENCODER if encoders.installed("text") else encoders.TFIDF)
+        )
+        if name != encoders.TFIDF:
+            vectors = encoders.encode_texts(
+                self.texts, name, encoders.choose_device(self.options.device), self.options.batch_size
+            )
+        else:
+            vectors = tfidf_vectors(self.texts)
+            if not self.options.text_encoder:
+                self.note(f"Text fell back to scikit-learn's TF-IDF. For a pretrained encoder: {encoders.INSTALL}")
+        text, count = Counter(filter(None, self.texts)).most_common(1)[0]
+        if count > self.options.max_shared > 0:
+            self.note(
+                f"{count:,} items have the text {text[:60]!r}. They are neighbours; if it is a placeholder, empty it."
+            )
+        empty = self.texts[1:].count("")
+        holes = {"no text": empty, "only rare words": self._lacking(vectors) - empty}
+        return self._finished("text", f"{name} on {', '.join(self._columns)}", vectors, holes, placeholders=False)
+
+    def _image(self) -> Content:
+        name = str(self.options.image_encoder or encoders.IMAGE_ENCODER)
+        paths, rows = encoders.distinct_files(list(self._pictures.values()))
+        found = encoders.encode_images(
+            paths, name, encoders.choose_device(self.options.device), self.options.batch_size
+        )[rows]
+        vectors = np.zeros((len(self.items), found.shape[1]), np.float32)
+        vectors[list(self._pictures)] = found
+        corrupt = [path.name for path, vector in zip(self._pictures.values(), found, strict=True) if not vector.any()]
+        if corrupt:
+            self.note(f"Pictures that could not be used: {listing(corrupt, 5)}.")
+        holes = {"no picture": len(self.items) - 1 - len(self._pictures), "corrupt": len(corrupt)}
+        return self._finished("image", name, vectors, holes)
+
+    def _finished(
+        self, name: str, origin: str, vectors: np.ndarray, holes: dict[str, int], placeholders: bool = True
+    ) -> Content:
+        if placeholders and self.options.max_shared:
+            groups = Modality(name, origin, vectors).equal_rows
+            shared = (np.bincount(groups)[groups] > self.options.max_shared) & vectors.any(axis=1)
+            if shared.any():
+                vectors[shared] = 0
+                holes["placeholder"] = int(shared.sum())
+                self.note(
+                    f"{name}: content that more than {self.options.max_shared} items share counts as missing "
+                    f"(items {listing(self.items[shared], 3)}). --max_shared=0 keeps it."
+                )
+        holes = {reason: count for reason, count in holes.items() if count}
+        if not vectors.any():
+            reasons = ", ".join(f"{reason}: {count:,}" for reason, count in holes.items())
+            hint = " --max_shared=0 keeps content that many items share." if "placeholder" in holes else ""
+            raise UserError(f"No item is left with {name} content from {origin} ({reasons}).{hint}")
+        return Content(Modality(name, origin, vectors), holes)

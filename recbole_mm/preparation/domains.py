@@ -1,0 +1,102 @@
+"""Reading the interactions of one or two domains into one frame, and telling which content files are whose."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from recbole_mm.errors import UserError, listing
+from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
+from recbole_mm.preparation.importers.roles import NONE
+from recbole_mm.preparation.importers.spellings import refuse_respelt
+from recbole_mm.preparation.importers.times import span
+from recbole_mm.preparation.options import Options
+from recbole_mm.preparation.summary import Summary
+
+T = TypeVar("T")
+
+_NEEDS = {"user_time": "time", "global_time": "time", "column": "part"}
+
+
+def _joined(frames: Sequence[pd.DataFrame], names: Sequence[str]) -> pd.DataFrame:
+    rows = {
+        column: union_categoricals([frame[column] for frame in frames])
+        if column in ("user", "item")
+        else np.concatenate([frame[column] for frame in frames])
+        for column in frames[0].columns.intersection(frames[1].columns)
+    }
+    return pd.DataFrame({**rows, "domain": pd.Categorical.from_codes(np.repeat([0, 1], list(map(len, frames))), names)})
+
+
+def _two_of_column(rows: pd.DataFrame, options: Options) -> pd.DataFrame:
+    found = list(rows["domain"].cat.categories)
+    if len(found) == 1 and not (options.domains or options.domain_column):
+        return rows.drop(columns="domain")
+    names = options.domains or found
+    if len(names) != 2 or not set(names) <= set(found):
+        raise UserError(
+            f"{options.interactions[0]} has the domains {listing(found)}. "
+            f"Choose two with --domains=SOURCE,TARGET, or ignore the column with --domain_column={NONE}."
+        )
+    return rows.assign(domain=rows["domain"].cat.set_categories(names)).dropna(subset="domain")
+
+
+def read_domains(options: Options, summary: Summary) -> tuple[pd.DataFrame, str]:
+    """Return all rows, with a `domain` column if there are two, and the files' name for the item column."""
+    two_tables = len(options.interactions) == 2
+    if options.domains and len(set(options.domains)) == 1:
+        raise UserError("--domains needs two different names.")
+    chosen = {name: getattr(options, role.flag) for name, role in ROLES.items()}
+    if options.split not in (None, "column"):
+        chosen["part"] = NONE
+    if two_tables:
+        chosen["domain"] = NONE
+    needed = [("rating", "--min_rating")] if options.min_rating is not None else []
+    if options.split in _NEEDS:
+        needed.append((_NEEDS[options.split], f"--split={options.split}"))
+    if (options.domains or options.only_shared_users) and not two_tables:
+        needed.append(("domain", "A dataset of two domains"))
+
+    frames = []
+    for path in options.interactions:
+        table, columns = open_interactions(path, Opener(options.encodings, options.quoted), chosen, options.columns)
+        for role, reason in needed:
+            if role not in columns:
+                raise UserError(
+                    f"{reason} needs --{ROLES[role].flag}, one of the columns of {path}: {listing(table.names)}."
+                )
+        summary.inputs.append(f"{path}: " + ", ".join(f"{ROLES[role].flag}={name}" for role, name in columns.items()))
+        frames.append(read_rows(table, columns, options.time_format, options.item_separator))
+        if "time" in columns:
+            summary.inputs.append(f"  {span(frames[-1]['time'].to_numpy())}")
+    if two_tables:
+        users = [frame["user"].cat.categories for frame in frames]
+        refuse_respelt(options.interactions[1], users[1], users[0], f"the users of {options.interactions[0]}")
+        if ("part" in frames[0]) != ("part" in frames[1]):
+            raise UserError("Only one of the two tables has a split column. Give both one, or choose another --split.")
+        return _joined(frames, options.domains or ["source", "target"]), columns["item"]
+    return _two_of_column(frames[0], options) if "domain" in frames[0] else frames[0], columns["item"]
+
+
+def folder_names(dataset: str, rows: pd.DataFrame) -> list[str]:
+    """The folder of each domain."""
+    if "domain" not in rows:
+        return [dataset]
+    endings = [re.sub(r"\W+", "_", name).strip("_").lower()[:40] for name in rows["domain"].cat.categories]
+    return [f"{dataset}_{ending}" for ending in (endings if len(set(endings) - {""}) == 2 else ("source", "target"))]
+
+
+def share_of(given: Sequence[T], flag: str, domain: int, domains: int, ids_collide: bool) -> T | None:
+    """A domain's file among those of a flag, which names one for all domains or one for each."""
+    if len(given) > domains:
+        raise UserError(f"--{flag} is given {len(given)} times for {domains} domain{'s' * (domains > 1)}.")
+    if len(given) == 1 and ids_collide:
+        raise UserError(
+            f"The two tables of interactions share item ids, so one --{flag} is ambiguous. "
+            "Give it once per domain, with the same file if equal ids are the same item."
+        )
+    return given[domain % len(given)] if given else None

@@ -1,0 +1,110 @@
+"""Reading the text of a user's table of items."""
+
+import html
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from recbole_mm.errors import UserError
+from recbole_mm.io.atomic import first_of_each_id
+from recbole_mm.io.columns import Columns
+from recbole_mm.io.compression import format_of
+from recbole_mm.io.matching import match_ids, positions_in
+from recbole_mm.io.tables import Table
+from recbole_mm.preparation.importers import roles, workbooks
+from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
+
+MAX_TEXT = 10_000  # characters of a cell that are used
+
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1\s*>|\Z)|</?[a-zA-Z][^<>]*>", re.DOTALL | re.IGNORECASE)
+_SCRIPT = re.compile(r"\s*var \w+\s*=.*;|.*\(new Date\(\)\)\.getTime\(\)", re.DOTALL)  # as titles of Amazon 2018 are
+_NO_TEXT = re.compile(r"[\W_]*|#?n/a|nan|null|\\n", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ItemTables:
+    """Opens tables that have a row per item."""
+
+    opener: Opener
+    key: str | None  # the id column, if the user named it
+    item_column: str  # the interactions' name for it
+
+    def open(self, path: Path) -> tuple[Columns, str]:
+        """Return the table and its id column."""
+        role = roles.ITEM_KEY
+
+        def key_in(names: Sequence[str]) -> str | None:
+            return self.key or (self.item_column if role.matches(names, self.item_column) else None)
+
+        expected = f"a header with {self.key or self.item_column}, or the name of its id column in --{role.flag}"
+        is_workbook = format_of(path) in workbooks.SUFFIXES
+
+        def is_header(cells: list[str]) -> bool:
+            """A workbook may hold the interactions too, on a sheet with a column of users."""
+            return bool(role.matches(cells, key_in(cells))) and not (is_workbook and roles.USER.matches(cells, None))
+
+        table = self.opener.open(path, is_header, expected)
+        return table, str(role.find(table, key_in(table.names)))
+
+
+def check_ids(table: Columns, key: str, items: pd.Index) -> None:
+    """Refuse ids that would miss their item through their spelling alone."""
+    refuse_respelt(table.path, checked_ids(table, table.read([key])[key]).tolist(), items.tolist())
+
+
+def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list[str]:
+    """The chosen columns, or else those with obvious names, titles first since encoders cut long text short."""
+    if chosen is not None:
+        return (
+            []
+            if [name.lower() for name in chosen] == [roles.NONE]
+            else [table.names[table.position(name)] for name in chosen]
+        )
+    names = [table.names[table.position(name)] for name in roles.TEXT_NAMES if name in table]
+    return [name for name in names if name != key and table.type_of(name) != "float_seq"]
+
+
+def _clean(cell: str) -> str:
+    text = " ".join(normalize("NFC", html.unescape(_MARKUP.sub(" ", cell[:MAX_TEXT]))).split())
+    return "" if _NO_TEXT.fullmatch(text) or _SCRIPT.match(text) else text
+
+
+def _refuse_swallowed_rows(table: Table, cells: pd.Series, absent: set[str]) -> None:
+    """Two stray quotes make valid CSV in which the rows between them are part of one cell."""
+    for line, cell in cells[cells.str.contains("\n", regex=False)].items():
+        for inner in cell.split("\n")[1:]:
+            if table.separator in inner and (item := inner.partition(table.separator)[0]) in absent:
+                raise UserError(
+                    f"{table.path}, line {line}: a stray quote makes the row of item {item!r} part of this cell."
+                )
+
+
+def read_texts(table: Columns, key: str, columns: Sequence[str], items: pd.Index) -> list[str]:
+    """Return the joined text of each of `items`, which start with padding. It is empty for an item without any."""
+    kept, examples = [], list[str]()
+    for chunk in table.chunks([key, *columns]):
+        examples = examples or chunk[key].iloc[:3].tolist()
+        kept.append(chunk[match_ids(items, table.ids(chunk[key]).tolist()) > 0])
+    if not examples:
+        raise UserError(f"{table.path} has no rows.")
+    rows = pd.concat(kept)
+    positions = positions_in(items, table.path, rows[key].tolist() or examples)
+    for name in columns:
+        if not isinstance(rows[name].dtype, pd.StringDtype):
+            raise UserError(
+                f"{table.path}: the column {name!r} holds vectors. Name it in --vectors, and others in --text_columns."
+            )
+        if isinstance(table, Table):
+            _refuse_swallowed_rows(table, rows[name], set(items.delete(positions)))
+    cells = zip(*(rows[name].tolist() for name in columns), strict=True)
+    joined = np.array([". ".join(dict.fromkeys(filter(None, map(_clean, row)))) for row in cells], object)
+    first_of_each_id(table.path, rows[key], joined, table.unit)
+    texts = np.full(len(items), "", object)
+    texts[positions] = joined
+    return ["", *texts[1:]]

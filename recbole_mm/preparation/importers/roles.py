@@ -1,0 +1,58 @@
+"""The column names that need no flag."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recbole_mm.errors import UserError, listing
+from recbole_mm.io.columns import Columns, plain
+
+NONE = "none"  # as a flag's value: ignore the column that has an obvious name
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a column is for. Of its `tiers` of names, the first that a table has decides."""
+
+    flag: str
+    tiers: Sequence[str]
+    required: bool = False
+
+    def matches(self, names: Sequence[str], chosen: str | None) -> list[str]:
+        for tier in [[chosen]] if chosen else map(str.split, self.tiers):
+            if found := [name for name in names if plain(name.partition(":")[0]) in map(plain, tier)]:
+                return found
+        return []
+
+    def find(self, table: Columns, chosen: str | None) -> str | None:
+        if chosen:
+            return None if chosen.lower() == NONE and not self.required else table.names[table.position(chosen)]
+        found = self.matches(table.names, None)
+        if len(found) > 1:
+            raise UserError(f"{table.path} has the columns {listing(found)}. Choose one with --{self.flag}.")
+        if not found and self.required:
+            raise UserError(f"{table.path} needs --{self.flag}, one of its columns: {listing(table.names)}.")
+        return found[0] if found else None
+
+
+_ITEM_NAMES = (
+    "parent_asin",  # Amazon 2023: `asin` is a size or a colour of the product, and the metadata has only this
+    "item_id",
+    "asin product_id movie_id article_id book_id track_id song_id video_id game_id business_id artist_id iid sku isbn",
+    "item product movie",
+)
+
+USER = Role(
+    "user_column", ("user_id", "reviewer_id customer_id visitor_id member_id uid", "user customer"), required=True
+)
+ITEM = Role("item_column", _ITEM_NAMES, required=True)
+ITEM_KEY = Role("item_key", (*_ITEM_NAMES, "id"), required=True)
+RATING = Role("rating_column", ("rating", "overall stars"))
+TIME = Role("time_column", ("timestamp unix_review_time", "datetime event_time created_at ts", "date time"))
+SPLIT = Role("split_column", ("split x_label",))
+DOMAIN = Role("domain_column", ("domain",))
+
+TEXT_NAMES = (
+    *("title", "name", "movie_title", "product_name", "item_name", "brand", "store"),
+    *("category", "categories", "genre", "genres", "class", "tags", "keywords"),
+    *("text", "description", "overview", "feature", "features"),
+)

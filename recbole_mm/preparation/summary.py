@@ -1,0 +1,88 @@
+"""What `prepare` reports."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_mm.preparation.alignment import Alignment
+from recbole_mm.preparation.filters import codes_of
+
+
+@dataclass(frozen=True)
+class Counts:
+    users: int
+    items: int
+    interactions: int
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Counts":
+        """A user of two domains counts once."""
+        users, items = (
+            int(np.count_nonzero(np.bincount(codes))) for codes in (rows["user"].cat.codes, codes_of(rows, "item"))
+        )
+        return cls(users, items, len(rows))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """One modality of a prepared dataset."""
+
+    origin: str
+    width: int
+    items: int
+    holes: dict[str, int]
+    alignment: Alignment | None
+
+    def lines(self, name: str) -> list[str]:
+        total = self.items + sum(self.holes.values())
+        holes = "".join(f"; {reason}: {count:,}" for reason, count in self.holes.items())
+        lines = [
+            f"  {name}: {self.items:,} of {total:,} items ({self.items / total:.0%}){holes}",
+            f"    {self.width:,} numbers from {self.origin}",
+        ]
+        if found := self.alignment:
+            lift = "" if found.lift is None else f"{found.lift:.2f} times as often as chance "
+            lines.append(f"    neighbours share a user {lift}({found.neighbours:.1%} against {found.chance:.1%})")
+            if not found.above_chance:
+                lines.append("    That is not clearly above chance: check that the content belongs to these ids.")
+        return lines
+
+
+@dataclass(frozen=True)
+class Domain:
+    """One prepared folder."""
+
+    counts: Counts
+    parts: dict[str, int]
+    modalities: dict[str, Coverage]
+
+
+@dataclass
+class Summary:
+    """Print it for the report that the command shows."""
+
+    folder: Path
+    inputs: list[str] = field(default_factory=list)
+    steps: dict[str, Counts] = field(default_factory=dict)
+    split: str = ""
+    domains: dict[str, Domain] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def __str__(self) -> str:
+        width = max(map(len, self.steps))
+        lines = [*self.inputs, "", f"{'':{width}} {'users':>11} {'items':>11} {'interactions':>13}"]
+        lines += [f"{step:{width}} {n.users:11,} {n.items:11,} {n.interactions:13,}" for step, n in self.steps.items()]
+        for name, domain in self.domains.items():
+            parts = ", ".join(f"{count:,} {part}" for part, count in domain.parts.items())
+            lines += [
+                "",
+                f"{name}: {domain.counts.users:,} users, {domain.counts.items:,} items; {self.split} split: {parts}",
+            ]
+            lines += [line for modality, coverage in domain.modalities.items() for line in coverage.lines(modality)]
+        return "\n".join([*lines, "", *(f"Note: {note}" for note in self.notes), f"Wrote {self.folder}"])

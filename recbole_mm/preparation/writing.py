@@ -1,0 +1,90 @@
+"""Writing a dataset folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from recbole_mm.io.files import write_yaml
+from recbole_mm.io.layouts import PHASES
+from recbole_mm.io.modality import Modality
+
+FORMAT = 2
+MAX_ATOMIC_NUMBERS = 2_000_000  # with `auto`, more are written as .npy
+
+_FIELDS = {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "time": "timestamp:float"}
+_BLOCK_ROWS = 1 << 18
+
+
+def _write_atomic(path: Path, columns: Mapping[str, pa.Array]) -> None:
+    table = pa.table(columns)
+    with path.open("wb") as file:
+        file.write("\t".join(columns).encode() + b"\n")
+        for batch in table.to_batches(_BLOCK_ROWS):
+            cells = [column.cast(pa.large_string()) for column in batch.columns]
+            lines = pc.binary_join_element_wise(*cells, pa.scalar("\t", pa.large_string()))
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), pa.scalar("\n", pa.large_string()))
+            file.writelines([text[0].as_buffer(), b"\n"])
+
+
+def _path(folder: Path, ending: str) -> Path:
+    return folder / f"{folder.name}.{ending}"
+
+
+def write_interactions(folder: Path, rows: pd.DataFrame) -> dict[str, Any]:
+    """Write a file for each part that has rows, and return the settings with which stock RecBole reads them."""
+    fields = {column: field for column, field in _FIELDS.items() if column in rows}
+    written = []
+    for part, phase in enumerate(PHASES):
+        if len(chosen := rows[rows["part"] == part]):
+            _write_atomic(
+                _path(folder, f"{phase}.inter"), {field: pa.array(chosen[column]) for column, field in fields.items()}
+            )
+            written.append(phase)
+    return {
+        "benchmark_filename": written,
+        "load_col": {"inter": [field.partition(":")[0] for field in fields.values()]},
+    }
+
+
+def write_events(folder: Path, events: pd.DataFrame) -> None:
+    """Write every row of the log. Without Arrow's own schema in the file, categories read back as plain strings."""
+    names = {"user": "user_id", "item": "item_id", "time": "timestamp", "weight": "weight"}
+    table = pa.table({name: pa.array(events[column]) for column, name in names.items() if column in events})
+    pq.write_table(table, _path(folder, "events.parquet"), store_schema=False)
+
+
+def write_texts(folder: Path, items: pd.Index, texts: Sequence[str]) -> None:
+    """Write `.item`. Stock RecBole would take a double quote for the start of a quoted cell."""
+    columns = {
+        _FIELDS["item"]: pa.array(items[1:]),
+        "content:token_seq": pa.array([text.replace('"', "'") for text in texts[1:]]),
+    }
+    _write_atomic(_path(folder, "item"), columns)
+
+
+def write_vectors(folder: Path, modality: Modality, items: pd.Index, form: str) -> None:
+    """Write the rows that are not zeros. Both forms read back to the same bits."""
+    name, vectors = modality.name, modality.vectors
+    assert vectors is not None
+    present = vectors.any(axis=1)
+    ids, vectors = items[present], vectors[present]
+    if form == "npy" or (form == "auto" and vectors.size > MAX_ATOMIC_NUMBERS):
+        np.save(_path(folder, f"{name}.npy"), vectors, allow_pickle=False)
+        _path(folder, f"{name}.ids").write_text("\n".join(ids) + "\n", encoding="utf-8", newline="")
+        return
+    starts = np.arange(len(vectors) + 1) * vectors.shape[1]
+    lists = pa.LargeListArray.from_arrays(starts, pa.array(vectors.ravel()).cast(pa.large_string()))
+    cells = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+    _write_atomic(_path(folder, name), {_FIELDS["item"]: pa.array(ids), f"{name}:float_seq": cells})
+
+
+def write_config(folder: Path, settings: dict[str, Any], about: dict[str, Any]) -> None:
+    """Write the YAML last: it lists the files that `prepare` may later replace."""
+    files = sorted(path.name for path in folder.iterdir())
+    write_yaml(_path(folder, "yaml"), {**settings, "about": {"format": FORMAT, **about, "written": files}})

@@ -1,0 +1,1 @@
+"""The run folder: writing it, reopening it, and its identity."""

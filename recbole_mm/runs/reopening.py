@@ -1,0 +1,70 @@
+"""What training, resuming and evaluating share, so that all three see one run and give one score."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from recbole.data.dataloader import AbstractDataLoader
+
+from recbole_mm.config.entry import restore_config
+from recbole_mm.config.layers import RunConfig
+from recbole_mm.config.merging import changed, merged
+from recbole_mm.config.tunable import MACHINE
+from recbole_mm.errors import UserError, listing, suggestion
+from recbole_mm.io.run_folder import RunFolder
+from recbole_mm.models.contract import Model
+from recbole_mm.training import checkpoint
+from recbole_mm.training.experiment import Data, build_model, load_data
+from recbole_mm.training.trainer import Trainer
+
+
+def stored_config(folder: RunFolder, changes: Mapping[str, Any], changeable: Sequence[str], **forced: Any) -> RunConfig:
+    """The config of a run, with `changes` to the machine's settings and to the `changeable` ones."""
+    settings, allowed = folder.read_settings(), [*changeable, *MACHINE]
+    for key, value in changes.items():
+        parts = value.items() if key == "eval_args" and isinstance(value, dict) else ()
+        repeated = {f"{key}.{part}": settings[key].get(part) == given for part, given in parts}
+        for name, is_same in (repeated or {key: key in settings and settings[key] == value}).items():
+            if not (name in allowed or is_same):
+                raise UserError(
+                    f"{name} is not a setting that can change here.{suggestion(name, allowed)} "
+                    f"These can: {listing(allowed, len(allowed))}."
+                )
+    return restore_config(merged(settings, changes, forced))
+
+
+def check_data(folder: RunFolder, fingerprint: Mapping[str, Any], config: RunConfig) -> None:
+    stored = folder.read_manifest()["fingerprint"]
+    if stored == fingerprint:
+        return
+    then, now = stored["modalities"], fingerprint["modalities"]
+    changed = [f"the modality {name!r}" for name in then | now if then.get(name) != now.get(name)]
+    cause = (
+        "its ids, interactions or split" if stored["interactions"] != fingerprint["interactions"] else listing(changed)
+    )
+    raise UserError(
+        f"The data in {config['data_path']} is not the data that {folder.path} was trained on: "
+        f"the fingerprint differs in {cause}."
+    )
+
+
+def reopened(folder: RunFolder, config: RunConfig) -> tuple[Data, Model]:
+    """A run's data, and its model at the best epoch."""
+    if not folder.best.is_file():
+        advice = "" if folder.result.exists() else f" Go on with --resume={folder.path}."
+        raise UserError(f"{folder.best} is missing.{advice}")
+    as_trained = data = load_data(config)
+    if config["protocol"] != (protocol := folder.read_settings()["protocol"]):  # one may leave users out of a split
+        as_trained = load_data(changed(config, {"protocol": protocol}))
+    model = build_model(config, data)
+    check_data(folder, as_trained.fingerprint(model), config)
+    content = checkpoint.load(folder.best)
+    checkpoint.restore(model, content)
+    model.epoch = content["epoch"] + 1
+    return data, model
+
+
+def score(trainer: Trainer, loader: AbstractDataLoader, load_best_model: bool = True) -> dict[str, Any] | None:
+    """`trainer.evaluate`. Freshly sampled negatives depend on `split_seed` alone, not on what ran before."""
+    np.random.seed(trainer.config["split_seed"])
+    return trainer.evaluate(loader, load_best_model)

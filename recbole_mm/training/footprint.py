@@ -1,0 +1,24 @@
+"""A lower bound on the memory that training takes, so that a job which cannot fit is refused before it starts."""
+
+import torch
+
+from recbole_mm.config.layers import RunConfig
+from recbole_mm.datasets.two_domains import Domains
+from recbole_mm.io.memory import require_memory
+
+_FLOAT = 4
+
+
+def check_footprint(config: RunConfig, dataset: Domains) -> None:
+    """Refuse a model that cannot be trained on `dataset`, its training split."""
+    parts, model = dataset.domains.values(), config.model_class
+    users, items = sum(part.user_num for part in parts), sum(part.item_num for part in parts)
+    modalities = dataset.modalities().values() if model.takes_content else ()
+    needs = model.memory_need(config, users, items, sum(m.vectors.size for m in modalities if m.vectors is not None))
+    on_gpu = config["device"].type == "cuda"
+    require_memory(
+        _FLOAT * sum(needs.values()) * (1 if on_gpu else config["nproc"]),
+        f"Training {config['model']} on {users:,} users and {items:,} items{' on this GPU' * on_gpu}",
+        max(needs, key=needs.__getitem__),
+        torch.cuda.mem_get_info(config["device"])[0] + torch.cuda.memory_reserved(config["device"]) if on_gpu else None,
+    )

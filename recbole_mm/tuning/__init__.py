@@ -1,0 +1,1 @@
+"""Search spaces, trials, the entries of a comparison, and Ray."""
