@@ -78,7 +78,7 @@ def test_no_tensor_of_edges_by_width_is_kept(build):
 
 def test_noise_edges_get_low_weights(tmp_path):
     planted.atomic(tmp_path, per_user=12, noise=3)
-    settings = {"data_path": str(tmp_path), "epochs": 15, "holdout": "none", "train_batch_size": 512}
+    settings = {"data_path": str(tmp_path), "epochs": 15, "holdout": "none", "train_batch_size": 512, "n_routing": 3}
     result = recbole_mm.run("GRCN", "planted", config_dict=settings)
     table = recbole_mm.interaction_weights(result["output_dir"])
     users, items = (table[column].str[1:].astype(int) for column in ("user_id", "item_id"))

@@ -108,7 +108,8 @@ def test_it_trains_on_joined_domains_which_have_no_content(data_path):
 
 def test_the_epoch_is_chosen_without_the_links_and_their_weight_after_it(data_path):
     def run(**settings):
-        return recbole_mm.run("MMBlend", "planted", config_dict={"data_path": str(data_path), "epochs": 3, **settings})
+        settings |= {"data_path": str(data_path), "epochs": 3, "embedding_size": 1}
+        return recbole_mm.run("MMBlend", "planted", config_dict=settings)
 
     auto, plain = run(), run(link_weight=0)
     assert auto["epochs"][-1]["valid_score"] == plain["epochs"][-1]["valid_score"]

@@ -104,7 +104,18 @@ def test_any_order_of_imports_registers_the_models(imports):
 def test_recboles_general_recommenders_learn_the_planted_clusters(settings, model):
     special = {
         "DGCF": {"train_batch_size": 64, "epochs": 2},
-        "NNCF": {"neigh_info_method": "random"},
+        "NNCF": {"neigh_info_method": "knn", "dropout": 0.0, "learning_rate": 0.005, "epochs": 24},
+        "FISM": {"reg_weights": [0, 0], "alpha": 0.5},
+        "RecVAE": {"learning_rate": 0.002, "hidden_dimension": 32, "latent_dimension": 8, "train_batch_size": 16},
+        "ConvNCF": {
+            "reg_weights": [0, 0],
+            "embedding_size": 16,
+            "cnn_channels": [1, 8],
+            "cnn_kernels": [1],
+            "cnn_strides": [1],
+            "dropout_prob": 0.0,
+            "epochs": 30,
+        },
         "NCEPLRec": {"rank": 4},
         "LDiffRec": {"n_cate": 1},
         "NCL": {"num_clusters": 4},

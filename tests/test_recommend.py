@@ -262,7 +262,7 @@ def test_a_bad_option_is_named(run, capsys, option, message):
 
 
 def test_a_model_without_vectors_is_refused(run_of):
-    with pytest.raises(UserError, match="Pop does not score by the dot product"):
+    with pytest.raises(UserError, match="scores by the dot product .* this is Pop"):
         Recommender(run_of("Pop"))
 
 

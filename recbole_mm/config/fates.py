@@ -187,7 +187,8 @@ def translate(layer: Values, model: Subject) -> Iterator[str]:
                 yield f"{name} has no effect: {NO_EFFECT[name]}."
         elif (ours := _translations(name, value, model)) is not None:
             del layer[name]
-            if not ours.keys() <= model.defaults.keys():
+            known = model.defaults.keys() - (() if model.kind.takes_content else {"modality_files"})
+            if not ours.keys() <= known:
                 yield f"{name} has no effect: {model.name} has no such setting."
-            for key in ours.keys() & model.defaults.keys():
+            for key in ours.keys() & known:
                 layer[key] = ours[key] | layer.get(key, {}) if key == "modality_files" else layer.get(key, ours[key])

@@ -36,12 +36,13 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def _has_a_line_a_user(path: Path) -> bool:
-    users = set()
-    for _, (user, *_) in _numbered_lines(path):
+    users, has_list = set(), False
+    for _, (user, *rest) in _numbered_lines(path):
         if user in users:
             return False
         users.add(user)
-    return bool(users)
+        has_list |= rest[1:] not in ([], ["1"])
+    return has_list
 
 
 def detect_layout(folder: Path, dialect: Dialect) -> Layout | None:

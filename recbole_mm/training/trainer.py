@@ -17,6 +17,7 @@ from recbole.data.dataloader import AbstractDataLoader
 from recbole.utils import EvaluatorType
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
+from wrapt import LazyObjectProxy
 
 from recbole_mm import ops
 from recbole_mm.config.layers import RunConfig
@@ -272,6 +273,7 @@ def create_trainer(config: RunConfig, model: Model, folder: RunFolder) -> Traine
     """Our trainer, with RecBole's own epoch for the two models that have one."""
     kind = {"NCL": _NCLTrainer, "RecVAE": _RecVAETrainer}.get(config.model, Trainer)
     trainer = kind(changed(config, {"checkpoint_dir": str(folder.path)}), model)
-    trainer.config["checkpoint_dir"], trainer.tensorboard = config["checkpoint_dir"], SummaryWriter(folder.tensorboard)
+    trainer.config["checkpoint_dir"] = config["checkpoint_dir"]
+    trainer.tensorboard = LazyObjectProxy(lambda: SummaryWriter(folder.tensorboard))
     trainer.folder, trainer.saved_model_file = folder, str(folder.best)
     return trainer

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from recbole_mm.config.merging import changed
@@ -31,11 +30,10 @@ def evaluate(
         raise UserError(f"{folder.path} was trained on all of its data, so nothing is left to score it on.")
     if output is not None:
         check_output(Path(output), lambda path: "test_result" in (old := read_json(path)) and "epochs" not in old)
-    with logging_run(config["state"]), TemporaryDirectory() as scratch:
+    with logging_run(config["state"]):
         data, model = reopened(folder, config)
-        trainer = create_trainer(config, model, RunFolder(scratch))
-        with trainer.tensorboard:
-            valid, test = (score(trainer, loader, load_best_model=False) for loader in (data.valid, data.test))
+        trainer = create_trainer(config, model, folder)
+        valid, test = (score(trainer, loader, load_best_model=False) for loader in (data.valid, data.test))
     result = {
         "format": FORMAT,
         **{key: config[key] for key in ("model", "dataset", "seed")},
