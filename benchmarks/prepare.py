@@ -2,7 +2,7 @@
 
     python benchmarks/prepare.py [interactions] [features]
 
-Each figure comes from a process of its own, on generated files in a temporary folder (about 1.5 GB).
+Each figure comes from a process of its own, on generated files in a temporary folder (about 2 GB).
 """
 
 import os
@@ -24,8 +24,11 @@ def apart(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def write_clicks(path, rows):
-    """Twenty rows a user and a hundred an item on average, with popular items, text ids and a few repeats."""
+def write_clicks(path, rows, shop):
+    """Twenty rows a user and a hundred an item on average, with popular items, text ids and a few repeats.
+
+    A shop's log has dates, kinds, quantities and guests where the other has ratings and timestamps.
+    """
     import numpy as np
     import pyarrow as pa
     from pyarrow import csv
@@ -33,22 +36,28 @@ def write_clicks(path, rows):
     random = np.random.default_rng(0)
     columns = {
         name: pa.array([f"{name[0]}{number:09}" for number in range(size)]).take(
-            (random.random(rows) ** power * size).astype(int)
+            pa.array((random.random(rows) ** power * size).astype(int), mask=random.random(rows) < missing)
         )
-        for name, size, power in (("user_id", rows // 20, 1.5), ("item_id", rows // 100, 3))
+        for name, size, power, missing in (("user_id", rows // 20, 1.5, shop / 10), ("item_id", rows // 100, 3, 0))
     }
-    columns |= {"rating": random.integers(1, 6, rows), "timestamp": random.integers(16 * 10**11, 17 * 10**11, rows)}
+    times = random.integers(16 * 10**11, 17 * 10**11, rows)
+    if shop:
+        kinds = pa.array(["view", "cart", "purchase", "remove_from_cart"]).take(random.integers(0, 4, rows))
+        dates = pa.array(times // 1000, pa.timestamp("s"))
+        columns |= {"event_type": kinds, "quantity": random.integers(-1, 20, rows), "placed": dates}
+    else:
+        columns |= {"rating": random.integers(1, 6, rows), "timestamp": times}
     csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
 
 
-def time_prepare(path):
+def time_prepare(path, options):
     start = time.perf_counter()
     from recbole_mm import prepare
 
     imported = time.perf_counter()
-    prepare(path, path.stem, data_path=path.parent, min_rating=2, k_core=5, split="user_time")
+    prepare(path, path.stem, data_path=path.parent, overwrite=True, k_core=5, **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return imported - start, time.perf_counter() - imported, peak / 1e9
+    return imported - start, time.perf_counter() - imported, time.process_time(), peak / 1e9
 
 
 def write_features(folder):
@@ -97,10 +106,13 @@ def time_recbole_load(folder):
 
 
 def interactions(root):
-    for rows in (1_000_000, 10_000_000):
-        apart(write_clicks, path := root / f"clicks{rows}.csv", rows)
-        imports, work, peak = apart(time_prepare, path)
-        print(f"{rows:>10,} interactions: {imports:.1f} s of imports, {work:.2f} s of work, peak {peak:.2f} GB")
+    for rows, shop in ((1_000_000, False), (10_000_000, False), (10_000_000, True)):
+        apart(write_clicks, path := root / "clicks.csv", rows, shop)
+        imports, work, cpu, peak = apart(time_prepare, path, {} if shop else {"min_rating": 2})
+        print(
+            f"{rows:>10,} {'shop events' if shop else 'ratings'}: {imports:.1f} s of imports, {work:.2f} s of work, "
+            f"{cpu:.1f} s of CPU in all, peak {peak:.2f} GB"
+        )
 
 
 def features(root):

@@ -158,3 +158,17 @@ def test_pictures_are_turned_upright_and_put_on_white():
     exif[274] = 6  # orientation
     Image.new("RGBA", (4, 2)).save("a.png", exif=exif)
     np.testing.assert_array_equal(images.load_image(Path("a.png")), np.full((4, 2, 3), 255))
+
+
+def test_items_after_the_cut_share_no_batch_with_those_of_training(monkeypatch):
+    pictures(20)
+    pd.DataFrame({"item": ITEMS, "title": ["red " * (number + 1) for number in range(20)]}).to_csv("items.csv")
+    blocks, cached = [], encoders.cached
+    monkeypatch.setattr(encoders, "cached", lambda *given: blocks.append(given[1][1:]) or cached(*given))
+    log = pd.DataFrame({"user": "a", "item": ITEMS[::-1], "time": range(20)})
+    models = {"image_encoder": vision_model(), "text_encoder": text_model()}
+    recbole_mm.prepare(log, "shop", items="items.csv", images="pictures", **models)
+    assert list(map(len, blocks)) == [16, 4, 16, 4]
+    assert [len(text.split()) for text in blocks[1]] == [4, 3, 2, 1] and [path.stem for path in blocks[3]] == ITEMS[:4]
+    expected = encoders.encode_images([Path("pictures/000.png")], "vision", CPU, 1)
+    np.testing.assert_allclose(prepared_vectors(Path("dataset/shop"), "image", ITEMS)[:1], expected, atol=1e-5)

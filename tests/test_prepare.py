@@ -93,10 +93,10 @@ def test_trains_like_the_same_data_written_by_hand(vector_format):
 @pytest.mark.parametrize(
     ("options", "eval_args"),
     [
-        ({}, {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO"}),
+        ({"split": "random"}, {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO"}),
         ({"split": "user_time", "ratios": "5,3,2"}, {"split": {"RS": [5, 3, 2]}, "order": "TO"}),
         ({"split": "leave_one_out"}, {"split": {"LS": "valid_and_test"}, "order": "TO"}),
-        ({"split": "global_time"}, {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "TO", "group_by": "none"}),
+        ({}, {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "TO", "group_by": "none"}),
     ],
 )
 def test_splits_equal_recboles_and_stock_recbole_reads_them(options, eval_args):
@@ -126,7 +126,7 @@ def test_global_time_keeps_equal_times_together():
 @pytest.mark.parametrize("split", ["random", "user_time", "global_time", "leave_one_out", "column"])
 def test_repeats_keep_their_first_row_and_never_leak(split):
     first = clicks().assign(split=np.resize([0, 0, 1, 2], 800))
-    again = first.assign(timestamp=first["timestamp"] + 5000, split=2)
+    again = first.assign(timestamp=first["timestamp"] + 50, split=2)
     summary = prepare(pd.concat([again, first]), split=split)
     rows = prepared_rows(SHOP)
     assert [counts.interactions for counts in summary.steps.values()] == [1600, 800]
@@ -149,6 +149,7 @@ def test_the_command_filters_and_reports(capsys):
     clicks().rename(columns={"user_id": "who", "rating": "mark"}).to_parquet("clicks.parquet")
     products().to_json("items.jsonl.gz", orient="records", lines=True)
     flags = "--user_column=who --rating_column mark --min_rating=3 --k_core=4,2 --text_encoder=tfidf --dataset=shop"
+    flags += " --split=random"
     assert main(["prepare", "--interactions=clicks.parquet", "--items=items.jsonl.gz", *flags.split()]) == 0
     rows, shown = prepared_rows(SHOP), capsys.readouterr().out
     assert rows["rating"].min() == 3
@@ -161,7 +162,7 @@ def test_the_command_filters_and_reports(capsys):
 
 
 def test_odd_ids_survive_to_the_recommendations():
-    summary = prepare(vectors=save_vectors(item_vectors()))
+    summary = prepare(vectors=save_vectors(item_vectors()), split="random")
     rows = prepared_rows(SHOP)
     assert set(zip(rows["user_id"], rows["item_id"], strict=True)) == set(zip(*clicks().values.T[:2], strict=True))
     assert any("stock RecBole does not" in note for note in summary.notes)
@@ -254,13 +255,15 @@ def test_without_the_extra(monkeypatch):
 def test_two_domains_from_a_column_or_two_tables():
     books, films = clicks().iloc[:400], clicks().iloc[400:]
     prepare(
-        pd.concat([books.assign(domain="Books"), films.assign(domain="Films")]), vectors=save_vectors(item_vectors())
+        pd.concat([books.assign(domain="Books"), films.assign(domain="Films")]),
+        split="random",
+        vectors=save_vectors(item_vectors()),
     )
     books.to_csv("books.csv", index=False)
     films.to_csv("films.csv", index=False)
     with pytest.raises(UserError, match="share item ids"):
         recbole_mm.prepare(["books.csv", "films.csv"], "two", vectors="audio.npy")
-    recbole_mm.prepare(["books.csv", "films.csv"], "two", vectors=["audio.npy", "audio.npy"])
+    recbole_mm.prepare(["books.csv", "films.csv"], "two", vectors=["audio.npy", "audio.npy"], split="random")
 
     settings = read_yaml(SHOP / "shop.yaml")
     assert (settings["source_domain"], settings["target_domain"]) == (
@@ -278,7 +281,7 @@ def test_two_of_three_domains_and_their_shared_users():
     rows = clicks().assign(domain=np.resize(list("abc"), 800))
     with pytest.raises(UserError, match="--domains=SOURCE,TARGET"):
         prepare(rows)
-    prepare(rows, domains="c,a", only_shared_users=True, k_core="3,0")
+    prepare(rows, domains="c,a", only_shared_users=True, k_core="3,0", split="random")
     source, target = (prepared_rows(Path(f"dataset/shop_{name}"))["user_id"].value_counts() for name in "ca")
     assert set(source.index) == set(target.index) and min(source.min(), target.min()) == 3
 
@@ -310,7 +313,11 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(monkeypatch):
         ({"split": "leave_one_out", "ratios": "1,1,1"}, "no effect"),
         ({"dataset": "../shop"}, "--dataset"),
         ({"items": "absent.csv"}, "absent.csv does not exist"),
-        ({"items": "clicks.csv"}, "needs --text_columns"),
+        ({"split_seed": 1}, "Add --split=random"),
+        ({"event_weights": "view=1"}, "needs --event_column"),
+        ({"event_weights": "view"}, "write each kind once"),
+        ({"event_weights": "view=-1"}, "--event_weights"),
+        ({"guest_ids": "nobody"}, "no row has the user nobody"),
         ({"items": "clicks.csv", "text_columns": "user_id"}, r"clicks.csv, line \d+: item .* differs from line"),
         ({"vectors": "item=clicks.csv"}, "cannot name a modality"),
         ({"text_encoder": "tfidf"}, "needs --items"),
@@ -327,10 +334,3 @@ def test_help_imports_nothing_heavy():
     code = "import atexit, sys, recbole_mm.cli; atexit.register(lambda: print(*sys.modules)); recbole_mm.cli.main()"
     done = subprocess.run([sys.executable, "-c", code, "prepare", "--help"], cwd=ROOT, capture_output=True, text=True)
     assert "--k_core" in done.stdout and not {"torch", "pandas", "numpy", "recbole"} & set(done.stdout.split())
-
-
-def test_the_events_hold_every_row_and_low_ratings_weigh_nothing():
-    log = pd.concat([clicks(), clicks()[:5]], ignore_index=True)
-    prepare(log, min_rating=4)
-    expected = log.assign(weight=np.float32(log["rating"] >= 4)).drop(columns="rating")
-    pd.testing.assert_frame_equal(pd.read_parquet(SHOP / "shop.events.parquet"), expected)

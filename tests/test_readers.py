@@ -279,7 +279,7 @@ def test_numbers(cents, marks):
     [
         ("user,item,rating\na,b,1\nc,d\n", "line 3: fewer cells"),
         ("Title\n\nuser,item\na,b\n\nc,d,e\n", "line 6: more cells"),
-        ('user,item,note\na,b,"two\nlines"\n,d,x\n', "line 4: user is empty"),
+        ('user,item,note\na,b,"two\nlines"\nc,,x\n', "line 4: item is empty"),
         ('user,item\na,b\n"c,d\ne,f\n', "line 3: a stray quote"),
         ('user,item\n"a,b\nc",d\n', "line 2: an id holds"),
         ("user,item\na,[PAD]\n", "line 2: RecBole reserves"),
@@ -370,7 +370,7 @@ def test_a_damaged_file_is_read_or_refused(name, data):
     writers = {"a.jsonl": lambda path: frame.to_json(path, orient="records", lines=True), "a.parquet": frame.to_parquet}
     (writers | {"a.xlsx": frame.to_excel}).get(name, frame.to_csv)(name)
     whole = Path(name).read_bytes()
-    start = data.draw(st.integers(0, len(whole)))
+    start = data.draw(st.integers(0, 1000)) * len(whole) // 1000  # a workbook's size varies with the clock
     Path(name).write_bytes(
         whole[:start] + data.draw(st.binary(max_size=3)) + whole[start + data.draw(st.integers(0, 50)) :]
     )

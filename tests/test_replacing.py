@@ -58,7 +58,7 @@ def test_a_retry_clears_dead_stages_and_no_living_one():
 
 
 def test_an_interrupted_export_does_not_block_its_retry(monkeypatch):
-    prepare()
+    prepare(split="random")
     recbole_mm.run("BPR", "shop", config_dict={"epochs": 1}, output_dir="run")
     kill_while_staging("out")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -89,6 +89,12 @@ def test_overwriting_keeps_a_setting_of_one_domain():
     CONFIG.write_text(CONFIG.read_text().replace("source_domain:\n", "source_domain:\n  modalities: []\n"))
     prepare(rows, domains="b,a")
     assert read_yaml(CONFIG)["source_domain"] == {"dataset": "shop_b", "modalities": []}
+
+
+def test_the_protocol_follows_the_split():
+    for split in ("global_time", "random", "global_time"):
+        assert "are kept" not in str(prepare(split=split))
+        assert read_yaml(CONFIG).get("protocol") == ("time" if split == "global_time" else None)
 
 
 def test_an_input_is_never_replaced():

@@ -1,6 +1,7 @@
 """Numbers and dates as people spell them. A column is read in one spelling, and an ambiguous one is refused."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,12 @@ class CellError(Exception):
     def __init__(self, cause: str, cells: pd.Series) -> None:
         super().__init__(cause)
         self.cells = cells
+
+
+def substituted(cells: pd.Series, pattern: str, replacement: str) -> pd.Series:
+    """`str.replace`, which leaves Arrow for Python if the replacement refers to a group."""
+    text = pc.replace_substring_regex(pa.array(cells, pa.large_string()), pattern, replacement)
+    return pd.Series(pd.arrays.ArrowStringArray(text), cells.index, name=cells.name)
 
 
 def _respelled(cells: pd.Series) -> pd.Series:
@@ -92,10 +99,22 @@ def _year_first(cells: pd.Series) -> pd.Series:
         if (differs := (other != reading).any(axis=0)).any():
             first = "the day or the month" if other_order[0] else "the year or another part"
             raise CellError(_AMBIGUOUS.format(first), dates[differs])
-    text = cells.str.replace(_SHORT_START, "<" + "-".join(rf"\{field + 1}" for field in order), regex=True)
+    text = substituted(cells, _SHORT_START, "<" + "-".join(rf"\{field + 1}" for field in order))
     for pattern, year in ((r"^<([7-9]\d)-", r"19\1-"), (r"^<(\d\d)-", r"20\1-"), ("^<", "")):
-        text = text.str.replace(pattern, year, regex=True)
+        text = substituted(text, pattern, year)
     return text
+
+
+def _iso_nanoseconds(cells: pd.Series) -> np.ndarray | None:
+    """Arrow reads strict ISO 8601 many times faster than pandas, if all dates have an offset or none has."""
+    text = pa.array(cells)
+    if cells.iloc[:1].str.endswith(" UTC").all():
+        text = pc.replace_substring(text, " UTC", "Z")
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            text[:1].cast(pa.timestamp("ns", zone))  # a cast that fails takes long to do so
+            return text.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy()
+    return None
 
 
 def _nanoseconds(cells: pd.Series, time_format: str | None) -> np.ndarray:
@@ -110,7 +129,7 @@ def _nanoseconds(cells: pd.Series, time_format: str | None) -> np.ndarray:
     else:
         text = _year_first(cells)
         # Parsers complete a partial date with today's, and read "GMT+2" as two hours behind.
-        text = text.where(text.str.contains(_WHOLE_DATE), "").str.replace(r"(?:GMT|UTC)([-+]\d)", r"\1", regex=True)
+        text = substituted(text.where(text.str.contains(_WHOLE_DATE), ""), r"(?:GMT|UTC)([-+]\d)", r"\1")
         dates = parse(text, "ISO8601")
         with warnings.catch_warnings():
             warnings.simplefilter("error", FutureWarning)  # pandas' notice that it ignores a zone such as "EST"
@@ -132,6 +151,17 @@ def starts_with_number(cells: pd.Series) -> bool:
     return bool(cells.iloc[:1].str.fullmatch(_NUMBER).all())
 
 
+def holds_dates(cells: pd.Series) -> bool:
+    """Whether all cells are dates, be they ambiguous or not."""
+    if starts_with_number(cells) or not (cells.str.contains(_WHOLE_DATE) | cells.str.match(_SHORT_START)).all():
+        return False
+    try:
+        _nanoseconds(cells, None)
+    except CellError as error:
+        return not str(error).startswith("needs a date")
+    return True
+
+
 def parse_times(cells: pd.Series, time_format: str | None = None) -> np.ndarray:
     """Read numbers as they are, and dates as seconds since 1970, in UTC unless they give an offset.
 
@@ -142,8 +172,9 @@ def parse_times(cells: pd.Series, time_format: str | None = None) -> np.ndarray:
             return pc.cast(pa.array(cells), pa.int64()).to_numpy()
         except pa.ArrowInvalid:
             return parse_numbers(cells)
-    codes, _ = pd.factorize(cells)
-    times = _nanoseconds(cells[~pd.Series(codes).duplicated().to_numpy()], time_format)[codes]
+    if time_format or (times := _iso_nanoseconds(cells)) is None:
+        codes, _ = pd.factorize(cells)
+        times = _nanoseconds(cells[~pd.Series(codes).duplicated().to_numpy()], time_format)[codes]
     if not (times % 10**9).any():
         return times // 10**9
     return times if (times % 1000).any() else times // 1000 / 1e6

@@ -89,6 +89,12 @@ class Columns(ABC):
             positions.setdefault(plain(name), []).append(position)
         return positions
 
+    @property
+    def usable_names(self) -> list[str]:
+        """The names that one column alone has, but for those that pandas gives its index."""
+        names = [name for name in self.names if name not in ("", "Unnamed", "__index_level_0__")]
+        return [name for name in names if len(self._positions[plain(name)]) == 1]
+
     def __contains__(self, name: str) -> bool:
         return plain(name) in self._positions
 

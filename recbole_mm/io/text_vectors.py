@@ -1,6 +1,6 @@
 """Vectors for text and categories that need no pretrained model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -12,22 +12,27 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
 
 
-def tfidf_vectors(texts: Sequence[str]) -> np.ndarray:
-    """TF-IDF over words, reduced to at most `WIDTH` columns. Equal texts get equal rows, and empty ones zeros."""
+def tfidf_vectors(texts: Sequence[str], fit_on: Iterable[str] | None = None) -> np.ndarray:
+    """TF-IDF over words, reduced to at most `WIDTH` columns. Equal texts get equal rows, and empty ones zeros.
+
+    The words, their weights and the reduction come from the texts `fit_on`, or else from all.
+    """
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.utils.extmath import randomized_svd
 
     distinct = sorted(set(texts))
+    known = distinct if fit_on is None else sorted(set(fit_on))
     vectorizer = TfidfVectorizer(
         preprocessor=lambda text: normalize("NFKC", text).lower(),
         token_pattern=_WORD,
         sublinear_tf=True,
         dtype=np.float32,
     )
-    if not any(map(vectorizer.build_analyzer(), distinct)):
+    if not any(map(vectorizer.build_analyzer(), known)):
         return np.zeros((len(texts), 1), np.float32)
-    words = vectorizer.fit_transform(distinct)
-    vectors = words.toarray() if words.shape[1] <= WIDTH else words @ randomized_svd(words, WIDTH, random_state=0)[2].T
+    fitted = vectorizer.fit_transform(known)
+    words = fitted if fit_on is None else vectorizer.transform(distinct)
+    vectors = words.toarray() if words.shape[1] <= WIDTH else words @ randomized_svd(fitted, WIDTH, random_state=0)[2].T
     norms = np.linalg.norm(vectors, axis=1, keepdims=True)
     # A text whose words the reduction has dropped is left with rounding noise, which must not find neighbours.
     vectors = np.where(norms > 1e-3, vectors / np.maximum(norms, 1e-3), 0).astype(np.float32)

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.modality import Modality
@@ -15,8 +17,9 @@ from recbole_mm.io.modality_files import RESERVED
 from recbole_mm.io.text_vectors import tfidf_vectors
 from recbole_mm.preparation import encoders
 from recbole_mm.preparation.importers import vectors as ready
+from recbole_mm.preparation.importers.catalogue import read_catalogue
 from recbole_mm.preparation.importers.images import find_images
-from recbole_mm.preparation.importers.items import ItemTables, check_ids, read_texts, text_columns
+from recbole_mm.preparation.importers.items import ItemTables, read_texts, text_columns
 from recbole_mm.preparation.options import Options
 
 
@@ -73,7 +76,9 @@ class ContentReader:
     options: Options
     tables: ItemTables
     items: pd.Index
+    known: np.ndarray | None  # marks the items that statistics may come from; None for all
     note: Callable[[str], None]
+    catalogue: pa.Table | None = None
     texts: list[str] = field(default_factory=list)
     _columns: list[str] = field(default_factory=list)
     _pictures: dict[int, Path] = field(default_factory=dict)
@@ -83,18 +88,21 @@ class ContentReader:
         self, item_file: Path | None, images: Path | None, vectors: Mapping[str, str], id_file: Path | None
     ) -> None:
         table, key = self.tables.open(item_file) if item_file else (None, "")
-        if table:
-            check_ids(table, key, self.items)
-        vector_columns = []
+        vector_columns: list[int] = []
         for name, source in vectors.items():
             if (path := Path(source).expanduser()).is_file() or any(path.rglob("*.parquet")):
                 matrix, origin = ready.read_file(name, path, id_file, self.tables, self.items), path.name
+                if table and path.resolve() == table.path.resolve():
+                    vector_columns += map(table.position, ready.vector_columns(table, key, name))
             elif table and source in table:
                 matrix, origin = ready.read_column(table, key, source, self.items), f"{table.path.name}, {source}"
                 vector_columns.append(table.position(source))
             else:
                 raise UserError(f"--vectors: {source} is neither a file nor a column of --items.")
             self._ready.append(self._finished(name, origin, matrix, {"no vector": self._lacking(matrix)}))
+        if table:
+            names = [table.names[position] for position in vector_columns]
+            self.catalogue = read_catalogue(table, key, names, self.items, self.note)
         if images:
             self._pictures = find_images(images, self.items)
         if table and "text" not in vectors:
@@ -107,7 +115,9 @@ class ContentReader:
                 if not any(self.texts):
                     raise UserError(f"{table.path}: no item of the interactions has text in {listing(self._columns)}.")
             elif not (chosen or vector_columns):
-                raise UserError(f"{table.path} needs --text_columns, some of its columns: {listing(table.names)}.")
+                self.note(
+                    f"No column of {table.path} is taken as text. --text_columns names some: {listing(table.names)}."
+                )
 
     def encode(self) -> list[Content]:
         encoded = [step() for step, given in ((self._text, self.texts), (self._image, self._pictures)) if given]
@@ -121,12 +131,13 @@ class ContentReader:
         name = str(
             self.options.text_encoder or (encoders.TEXT_ENCODER if encoders.installed("text") else encoders.TFIDF)
         )
+        known = None if self.known is None else list(compress(self.texts, self.known))
         if name != encoders.TFIDF:
             vectors = encoders.encode_texts(
-                self.texts, name, encoders.choose_device(self.options.device), self.options.batch_size
+                self.texts, name, encoders.choose_device(self.options.device), self.options.batch_size, known or ()
             )
         else:
-            vectors = tfidf_vectors(self.texts)
+            vectors = tfidf_vectors(self.texts, known)
             if not self.options.text_encoder:
                 self.note(f"Text fell back to scikit-learn's TF-IDF. For a pretrained encoder: {encoders.INSTALL}")
         text, count = Counter(filter(None, self.texts)).most_common(1)[0]
@@ -140,9 +151,12 @@ class ContentReader:
 
     def _image(self) -> Content:
         name = str(self.options.image_encoder or encoders.IMAGE_ENCODER)
+        known = {item: path for item, path in self._pictures.items() if self.known is None or self.known[item]}
+        self._pictures = known | self._pictures
         paths, rows = encoders.distinct_files(list(self._pictures.values()))
+        first = int(rows[: len(known)].max(initial=-1)) + 1
         found = encoders.encode_images(
-            paths, name, encoders.choose_device(self.options.device), self.options.batch_size
+            paths, name, encoders.choose_device(self.options.device), self.options.batch_size, first
         )[rows]
         vectors = np.zeros((len(self.items), found.shape[1]), np.float32)
         vectors[list(self._pictures)] = found
@@ -157,7 +171,7 @@ class ContentReader:
     ) -> Content:
         if placeholders and self.options.max_shared:
             groups = Modality(name, origin, vectors).equal_rows
-            shared = (np.bincount(groups)[groups] > self.options.max_shared) & vectors.any(axis=1)
+            shared = (np.bincount(groups, self.known)[groups] > self.options.max_shared) & vectors.any(axis=1)
             if shared.any():
                 vectors[shared] = 0
                 holes["placeholder"] = int(shared.sum())

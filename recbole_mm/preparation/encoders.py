@@ -1,20 +1,23 @@
 """Pretrained encoders of text and pictures. They need the `encoders` extra, and resume where they were stopped."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import torch
 from tqdm import tqdm
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.cache import Arrays, cached, digest
 from recbole_mm.preparation.importers.images import load_image
+
+if TYPE_CHECKING:
+    import torch
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
@@ -37,8 +40,10 @@ def require(kind: str) -> None:
         raise UserError(f"A pretrained {kind} encoder needs the `encoders` extra: {INSTALL}")
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None) -> "torch.device":
     """The named device, or else the GPU if there is one."""
+    import torch
+
     try:
         return torch.empty(
             0, device=name or torch.accelerator.current_accelerator(check_available=True) or "cpu"
@@ -64,13 +69,17 @@ def _loading(flag: str, name: str) -> Iterator[None]:
 
 def _in_blocks(
     kind: str,
-    model: torch.nn.Module,
+    model: "torch.nn.Module",
     settings: object,
     contents: Sequence[T],
+    apart: int,
     size: int,
     encode: Callable[[Sequence[T]], np.ndarray],
 ) -> np.ndarray:
-    """Encode block by block through the cache, whose key holds the weights and the content, not their names."""
+    """Encode block by block through the cache, whose key holds the weights and the content, not their names.
+
+    The first `apart` contents share no block with the rest, since a batch's other members change a vector's last bits.
+    """
     identity = digest(settings, *(digest(tensor.float().cpu().numpy()) for tensor in model.state_dict().values()))
 
     def compute(block: Sequence[T]) -> Arrays:
@@ -78,8 +87,8 @@ def _in_blocks(
 
     blocks = []
     with tqdm(total=len(contents), desc=f"Encoding {kind}", unit="item", disable=None, leave=False) as progress:
-        for start in range(0, len(contents), size):
-            block = contents[start : start + size]
+        for start, end in pairwise([*range(0, apart, size), *range(apart, len(contents), size), len(contents)]):
+            block = contents[start:end]
             blocks.append(cached(kind, (identity, *block), partial(compute, block))["vectors"])
             progress.update(len(block))
     vectors = np.concatenate(blocks)
@@ -88,8 +97,10 @@ def _in_blocks(
     return vectors
 
 
-def encode_texts(texts: Sequence[str], name: str, device: torch.device, batch_size: int) -> np.ndarray:
-    """Return a unit vector for each text, and zeros for an empty one."""
+def encode_texts(
+    texts: Sequence[str], name: str, device: "torch.device", batch_size: int, first: Iterable[str] = ()
+) -> np.ndarray:
+    """Return a unit vector for each text, and zeros for an empty one. No other text affects those `first`."""
     from sentence_transformers import SentenceTransformer
 
     with _loading("text_encoder", name):
@@ -99,14 +110,20 @@ def encode_texts(texts: Sequence[str], name: str, device: torch.device, batch_si
         vectors = model.encode(list(block), batch_size=batch_size, normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, np.float32)
 
-    distinct = sorted(set(texts) - {""}, key=lambda text: (-len(text), text))  # like lengths need little padding
-    vectors = _in_blocks("text", model, (str(model), model.max_seq_length), distinct, _TEXTS_PER_BLOCK, encode)
+    early = set(first) - {""}
+    distinct = sorted(
+        set(texts) - {""}, key=lambda text: (text not in early, -len(text), text)
+    )  # to need little padding
+    settings = (str(model), model.max_seq_length)
+    vectors = _in_blocks("text", model, settings, distinct, len(early), _TEXTS_PER_BLOCK, encode)
     rows = {text: row for row, text in enumerate(["", *distinct])}
     return np.pad(vectors, ((1, 0), (0, 0)))[[rows[text] for text in texts]]
 
 
-def _image_features(model: torch.nn.Module, inputs: Any, pooled: bool) -> torch.Tensor:
+def _image_features(model: "torch.nn.Module", inputs: Any, pooled: bool) -> "torch.Tensor":
     """The projected vector of a model like CLIP, else the pooled one, else the class token."""
+    import torch
+
     output = model.get_image_features(**inputs) if hasattr(model, "get_image_features") else model(**inputs)
     if not isinstance(output, torch.Tensor):
         pooler = getattr(output, "pooler_output", None) if pooled else None
@@ -115,8 +132,11 @@ def _image_features(model: torch.nn.Module, inputs: Any, pooled: bool) -> torch.
     return torch.nn.functional.normalize(output.flatten(1).float())
 
 
-def encode_images(paths: Sequence[Path], name: str, device: torch.device, batch_size: int) -> np.ndarray:
-    """Return a unit vector for each picture, and zeros for one that cannot be decoded."""
+def encode_images(
+    paths: Sequence[Path], name: str, device: "torch.device", batch_size: int, first: int = 0
+) -> np.ndarray:
+    """Return a unit vector for each picture, and zeros for one that cannot be decoded. None affects the `first`."""
+    import torch
     from PIL import Image
     from transformers import AutoImageProcessor, AutoModel
 
@@ -147,7 +167,9 @@ def encode_images(paths: Sequence[Path], name: str, device: torch.device, batch_
                 vectors[list(images)] = features(list(images.values()))
         return vectors
 
-    return _in_blocks("image", model, processor.to_json_string(), paths, max(_IMAGES_PER_BLOCK, batch_size), encode)
+    return _in_blocks(
+        "image", model, processor.to_json_string(), paths, first, max(_IMAGES_PER_BLOCK, batch_size), encode
+    )
 
 
 def distinct_files(paths: Sequence[Path]) -> tuple[list[Path], np.ndarray]:

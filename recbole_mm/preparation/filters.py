@@ -10,19 +10,25 @@ def codes_of(rows: pd.DataFrame, column: str) -> np.ndarray:
     return codes * 2 + rows["domain"].cat.codes.to_numpy() if "domain" in rows else codes
 
 
-def without_repeats(rows: pd.DataFrame) -> pd.DataFrame:
-    """Keep one row of each user and item: that of the earliest part, then the earliest time, then the first line."""
+def pair_numbers(rows: pd.DataFrame) -> np.ndarray:
+    """A number below `len(rows)` for each row, equal where the user and the item are."""
     items = codes_of(rows, "item")
-    pairs = codes_of(rows, "user") * (items.max(initial=0) + 1) + items
-    ordered = np.sort(pairs)
-    repeated = np.flatnonzero(pd.Series(pairs).isin(ordered[1:][ordered[1:] == ordered[:-1]]))
-    if not len(repeated):
-        return rows
-    keys = [rows[column].to_numpy()[repeated] for column in ("time", "part") if column in rows]
-    repeated = repeated[np.lexsort([*keys, pairs[repeated]])]
-    keep = np.ones(len(rows), bool)
-    keep[repeated[1:]] = np.diff(pairs[repeated]) != 0
-    return rows[keep]
+    keys = codes_of(rows, "user") * (items.max(initial=0) + 1) + items
+    del items
+    order = keys.argsort()
+    keys.sort()
+    numbers = np.zeros(len(rows), np.int32)
+    numbers[order[1:]] = (keys[1:] != keys[:-1]).cumsum(dtype=np.int32)
+    return numbers
+
+
+def first_of_each(numbers: np.ndarray, ranked: np.ndarray) -> np.ndarray:
+    """Mark the row of each number that comes first in `ranked`, which lists some of the rows."""
+    places = np.full(len(numbers), len(ranked), np.int32)
+    np.minimum.at(places, numbers[ranked], np.arange(len(ranked), dtype=np.int32))
+    marked = np.zeros(len(numbers), bool)
+    marked[ranked[places[places < len(ranked)]]] = True
+    return marked
 
 
 def core(rows: pd.DataFrame, per_user: int, per_item: int, shared_users: bool = False) -> pd.DataFrame:

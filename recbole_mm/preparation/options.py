@@ -1,10 +1,11 @@
 """The options of `prepare`. The command line's flags and help come from here."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 
 from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.files import comma_list, text_encoding
@@ -22,8 +23,17 @@ def _by_commas(value: Any) -> Any:
     return comma_list(value.strip("[]")) if isinstance(value, str) else _listed(value)
 
 
-def _existing(path: Path) -> Path:
-    if not path.expanduser().exists():
+def _by_name(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    pairs = [str(entry).rpartition("=") for entry in _by_commas(value)]
+    if not all(name for name, _, _ in pairs) or len({name.strip() for name, _, _ in pairs}) < len(pairs):
+        raise ValueError("write each kind once, as in view=1,purchase=5")
+    return {name.strip(): weight for name, _, weight in pairs}
+
+
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    if path not in (info.context or ()) and not path.expanduser().exists():
         raise ValueError(f"{path} does not exist")
     return path.expanduser()
 
@@ -71,6 +81,9 @@ class Options(BaseModel):
     time_column: str | None = Field(None, description="the column of timestamps or dates, or none")
     split_column: str | None = Field(None, description="the column that says train, valid or test, or none")
     domain_column: str | None = Field(None, description="the column that names each row's domain, or none")
+    event_column: str | None = Field(None, description="the column of each event's kind, such as view, or none")
+    quantity_column: str | None = Field(None, description="the column of quantities, or none; 0 or less is no positive")
+    order_column: str | None = Field(None, description="the column of orders, which keeps rows with no user as baskets")
     item_key: str | None = Field(None, description="the id column of --items")
     text_columns: Names | None = Field(None, description="A,B: the columns of --items that make the text, or none")
     columns: Names | None = Field(None, description="user,item,...: the columns of interactions that have no header")
@@ -87,13 +100,20 @@ class Options(BaseModel):
 
     domains: Names | None = Field(None, min_length=2, max_length=2, description="SOURCE,TARGET: the two domains")
     only_shared_users: bool = Field(False, description="keep only the users of both domains")
+    guest_ids: Names | None = Field(
+        None, description="A,B: the user ids that stand for no user, or none (default: one that is plainly everyone)"
+    )
+    event_weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e30)]], BeforeValidator(_by_name)] = Field(
+        {}, description="view=1,purchase=5: the worth of kinds of events (default: 1, and 0 for returns and the like)"
+    )
     min_rating: float | None = Field(None, description="keep ratings of at least this")
     k_core: Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_by_commas)] = Field(
         [], max_length=2, description="K, or USERS,ITEMS: the fewest interactions that each must have"
     )
     split: Split | None = Field(
         None,
-        description="random, user_time, global_time, leave_one_out or column (default: column if any, else random)",
+        description="random, user_time, global_time, leave_one_out or column "
+        "(default: column if there is one, else global_time if there are times, else random)",
     )
     ratios: Annotated[tuple[Share, Share, Share], BeforeValidator(_by_commas)] = Field(
         (0.8, 0.1, 0.1), description="the shares of training, validation and test"
@@ -130,10 +150,12 @@ class Options(BaseModel):
         return found
 
     @classmethod
-    def of(cls, **given: Any) -> "Options":
-        """Validate the options. None leaves one at its default."""
+    def of(cls, in_memory: Collection[Path] = (), /, **given: Any) -> "Options":
+        """Validate the options. None leaves one at its default. The names `in_memory` need not be files."""
         try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
+            return cls.model_validate(
+                {name: value for name, value in given.items() if value is not None}, context=in_memory
+            )
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])

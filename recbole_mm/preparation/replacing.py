@@ -11,7 +11,7 @@ from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.staging import is_vacant
 from recbole_mm.preparation.writing import FORMAT
 
-_ABOUT = ("format", "prepared_with", "users", "items", "interactions", "modalities", "written")
+_ABOUT = ("format", "prepared_with", "split", "cuts", "users", "items", "interactions", "modalities", "written")
 
 
 def _config(folder: Path) -> Path:
@@ -42,6 +42,8 @@ def _as_prepared(folder: Path, now: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {"about": {key: about[key] for key in _ABOUT if key in about}}
     if phases := [phase for phase in PHASES if f"{folder.name}.{phase}.inter" in about.get("written", ())]:
         settings["benchmark_filename"] = phases
+    if about.get("split") == "global_time":
+        settings["protocol"] = "time"
     for path in folder.glob("*.inter"):
         with path.open(encoding="utf-8", errors="replace") as file:
             settings["load_col"] = {"inter": [cell.partition(":")[0] for cell in file.readline().split("\t")]}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 
 from recbole_mm.preparation.filters import codes_of
 from recbole_mm.preparation.options import Split
@@ -18,25 +17,22 @@ def _held_out(sizes: np.ndarray, ratios: Sequence[float]) -> tuple[np.ndarray, n
     return valid, test
 
 
-def _by_global_time(times: np.ndarray, ratios: Sequence[float]) -> np.ndarray:
-    """Rows with one timestamp stay together, in the earlier part."""
-    valid, test = (int(count[0]) for count in _held_out(np.array([len(times)]), ratios))
-    last_of_train, last_of_valid = np.sort(times)[[len(times) - valid - test - 1, len(times) - test - 1]]
-    return (times > last_of_train).astype(np.int8) + (times > last_of_valid)
+def cut_events(ranked: np.ndarray, ratios: Sequence[float]) -> np.ndarray:
+    """Of events in the order of time, the last of training and the last of validation."""
+    valid, test = (int(count[0]) for count in _held_out(np.array([len(ranked)]), ratios))
+    return ranked[[-1 - valid - test, -1 - test]]
 
 
-def assign_parts(rows: pd.DataFrame, split: Split, ratios: Sequence[float], seed: int) -> np.ndarray:
-    """Return 0 (train), 1 (valid) or 2 (test) for each row. Equal times keep the order of the file."""
-    if split == "column":
-        return rows["part"].to_numpy()
-    if split == "global_time":
-        return _by_global_time(rows["time"].to_numpy(), ratios)
+def by_user(rows: pd.DataFrame, split: Split, ratios: Sequence[float], seed: int) -> np.ndarray:
+    """Split each user's rows into 0 (train), 1 (valid) and 2 (test). Equal times keep the order of the file."""
     if split == "random" or "time" not in rows:
+        import torch
+
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed)).numpy()
     else:
-        order = torch.tensor(rows["time"].to_numpy()).argsort(stable=True).numpy()
+        order = rows["time"].to_numpy().argsort(kind="stable")
     users = codes_of(rows, "user")
-    order = order[torch.from_numpy(users[order]).argsort(stable=True).numpy()]  # a radix sort, unlike numpy's
+    order = order[np.sort(users[order] * len(rows) + np.arange(len(rows))) % len(rows)]  # a fast stable sort by user
     sizes = np.bincount(users)
     valid, test = (sizes > 2, sizes > 1) if split == "leave_one_out" else _held_out(sizes, ratios)
     counts = np.stack([sizes - valid - test, valid, test], axis=1)

@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from recbole_mm.errors import UserError
 from recbole_mm.preparation.alignment import Alignment
 from recbole_mm.preparation.filters import codes_of
+
+_SHOWN_KINDS = 20
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,16 @@ class Counts:
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Counts":
-        """A user of two domains counts once."""
-        users, items = (
-            int(np.count_nonzero(np.bincount(codes))) for codes in (rows["user"].cat.codes, codes_of(rows, "item"))
-        )
+        """A user of two domains counts once, and a missing one does not count."""
+        codes = rows["user"].cat.codes.to_numpy(np.int32) + 1, codes_of(rows, "item") + 1
+        users, items = (int(np.count_nonzero(np.bincount(numbers)[1:])) for numbers in codes)
         return cls(users, items, len(rows))
+
+
+@dataclass(frozen=True)
+class Kind:
+    events: int
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,9 @@ class Summary:
     folder: Path
     inputs: list[str] = field(default_factory=list)
     steps: dict[str, Counts] = field(default_factory=dict)
+    kinds: dict[str, Kind] = field(default_factory=dict)
     split: str = ""
+    cuts: list[float] = field(default_factory=list)  # under `global_time`, the last times of training and validation
     domains: dict[str, Domain] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -74,9 +84,33 @@ class Summary:
         if text not in self.notes:
             self.notes.append(text)
 
+    def require(self, step: str, left: int) -> None:
+        if not left:
+            before = list(self.steps.values())[-1].interactions if self.steps else 0
+            raise UserError(f"None of {before:,} interactions is left after the filter '{step}'.")
+
+    def step(self, name: str, rows: pd.DataFrame, kept: np.ndarray | None = None) -> None:
+        """Count the `rows`, or those `kept`, which a filter has left. There must be some."""
+        ids = rows.filter(["user", "item", "domain"])
+        counts = Counts.of(ids if kept is None else ids[kept])
+        self.require(name, counts.interactions)
+        self.steps[name] = counts
+
+    def _kind_lines(self) -> list[str]:
+        shown = list(self.kinds.items())[:_SHOWN_KINDS]
+        width = max(len(name) for name in ("kind", *dict(shown)))
+        lines = ["", f"{'kind':{width}} {'events':>11} {'weight':>7}"]
+        lines += [f"{name:{width}} {kind.events:11,} {kind.weight:7g}" for name, kind in shown]
+        return lines + [f"and {len(self.kinds) - len(shown):,} more kinds"] * (len(self.kinds) > len(shown))
+
     def __str__(self) -> str:
         width = max(map(len, self.steps))
-        lines = [*self.inputs, "", f"{'':{width}} {'users':>11} {'items':>11} {'interactions':>13}"]
+        lines = [
+            *self.inputs,
+            *(self._kind_lines() if self.kinds else ()),
+            "",
+            f"{'':{width}} {'users':>11} {'items':>11} {'interactions':>13}",
+        ]
         lines += [f"{step:{width}} {n.users:11,} {n.items:11,} {n.interactions:13,}" for step, n in self.steps.items()]
         for name, domain in self.domains.items():
             parts = ", ".join(f"{count:,} {part}" for part, count in domain.parts.items())

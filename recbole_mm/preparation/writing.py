@@ -18,6 +18,9 @@ FORMAT = 2
 MAX_ATOMIC_NUMBERS = 2_000_000  # with `auto`, more are written as .npy
 
 _FIELDS = {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "time": "timestamp:float"}
+_EVENT_COLUMNS = {"user": "user_id", "item": "item_id", "time": "timestamp"} | {
+    name: name for name in ("weight", "part", "kind", "quantity", "rating", "guest")
+}
 _BLOCK_ROWS = 1 << 18
 
 
@@ -52,11 +55,20 @@ def write_interactions(folder: Path, rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def write_events(folder: Path, events: pd.DataFrame) -> None:
-    """Write every row of the log. Without Arrow's own schema in the file, categories read back as plain strings."""
-    names = {"user": "user_id", "item": "item_id", "time": "timestamp", "weight": "weight"}
-    table = pa.table({name: pa.array(events[column]) for column, name in names.items() if column in events})
-    pq.write_table(table, _path(folder, "events.parquet"), store_schema=False)
+def write_events(folder: Path, events: pd.DataFrame, positions: np.ndarray) -> None:
+    """Write those events in that order."""
+    table = pa.table({name: pa.array(events[column]) for column, name in _EVENT_COLUMNS.items() if column in events})
+    schema = pa.schema(
+        (field.name, pa.string() if pa.types.is_dictionary(field.type) else field.type) for field in table.schema
+    )
+    with pq.ParquetWriter(_path(folder, "events.parquet"), schema, use_dictionary=["kind", "rating", "weight"]) as file:
+        for start in range(0, len(positions), _BLOCK_ROWS):
+            file.write_table(table.take(positions[start : start + _BLOCK_ROWS]).cast(schema))
+
+
+def write_catalogue(folder: Path, catalogue: pa.Table) -> None:
+    """Without Arrow's own schema in the file, text reads back as plain strings."""
+    pq.write_table(catalogue, _path(folder, "catalogue.parquet"), store_schema=False)
 
 
 def write_texts(folder: Path, items: pd.Index, texts: Sequence[str]) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
+import pyarrow as pa
 from pandas.io.parsers.readers import STR_NA_VALUES
 from scipy.sparse import csr_array
 
@@ -19,28 +19,39 @@ from recbole_mm.ops import nearest_neighbours
 from recbole_mm.preparation import alignment, filters, writing
 from recbole_mm.preparation.content import Content, ContentReader, check_options, vector_sources
 from recbole_mm.preparation.domains import folder_names, read_domains, share_of
+from recbole_mm.preparation.guests import settle_guests
 from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.importers.frames import stand_ins
 from recbole_mm.preparation.importers.items import ItemTables
-from recbole_mm.preparation.options import Options, Split
+from recbole_mm.preparation.log import split_log
+from recbole_mm.preparation.options import Options
 from recbole_mm.preparation.replacing import check_replaceable, keep_settings
-from recbole_mm.preparation.splits import assign_parts
 from recbole_mm.preparation.summary import Counts, Coverage, Domain, Summary
+from recbole_mm.preparation.weights import weigh
+
+Source: TypeAlias = str | Path | pd.DataFrame | pa.Table
 
 _NEIGHBOURS = 10
 _SEARCH_PRODUCTS = 10**11  # the summary's search takes a sample of the items if all would need more
 
 
-def prepare(interactions: str | Path | Sequence[str | Path], dataset: str, **options: Any) -> Summary:
-    """Write the folder `<data_path>/<dataset>`, and one for each of two domains. `options` are the command's flags."""
-    chosen = Options.of(interactions=interactions, dataset=dataset, **options)
+def prepare(interactions: Source | Sequence[Source], dataset: str, **options: Any) -> Summary:
+    """Write the folder `<data_path>/<dataset>`, and one for each of two domains. `options` are the command's flags.
+
+    `interactions` and `items` may be pandas or Arrow tables.
+    """
+    frames: dict[Path, pa.Table] = {}
+    tables = {"interactions": interactions, "items": options.pop("items", None)}
+    tables = {name: stand_ins(given, name, frames) for name, given in tables.items()}
+    chosen = Options.of(frames, dataset=dataset, **tables, **options)
     try:
-        return _prepare(chosen)
+        return _prepare(chosen, Opener(chosen.encodings, chosen.quoted, frames))
     except EncodingError as error:
         file = next((path for path in chosen.input_paths if error.path and path == error.path.parent), error.path)
         raise UserError(f"{str(error).removesuffix('.')}, as in --encoding={file}=cp1252") from error
 
 
-def _prepare(chosen: Options) -> Summary:
+def _prepare(chosen: Options, opener: Opener) -> Summary:
     def check_folders(names: Sequence[str]) -> None:
         for name in names:
             check_replaceable(chosen.data_path / name, chosen.overwrite, chosen.input_paths)
@@ -50,65 +61,33 @@ def _prepare(chosen: Options) -> Summary:
     clear_leftovers(chosen.data_path)
     check_folders([chosen.dataset])
 
-    events, item_column = read_domains(chosen, summary)
+    events, item_column, time_is_noticed = read_domains(chosen, opener, summary)
     names = folder_names(chosen.dataset, events)
     check_folders(names)
-    events["weight"] = np.float32(1 if chosen.min_rating is None else events["rating"] >= chosen.min_rating)
-    rows = _split(_filtered(events, chosen, summary), chosen, summary)
-    domains = _by_domain(rows, names, summary)
-    readers = _read_content(domains, chosen, item_column, summary)
+    summary.step("read", events)
+    events = settle_guests(events, chosen, summary)
+    events["weight"] = weigh(events, chosen, summary)
+    log = split_log(events, chosen, summary, time_is_noticed)
+    domains = _by_domain(log.pairs, names, summary)
+    readers = _read_content(domains, chosen, ItemTables(opener, chosen.item_key, item_column), summary)
 
     folders = list(dict.fromkeys([*names, chosen.dataset]))
-    about = {
-        "prepared_with": chosen.model_dump(
-            mode="json", exclude_defaults=True, exclude={"dataset", "data_path", "overwrite"}
-        )
-    }
+    flags = chosen.model_dump(mode="json", exclude_defaults=True, exclude={"dataset", "data_path", "overwrite"})
+    about = {"prepared_with": flags, "split": summary.split, **({"cuts": summary.cuts} if summary.cuts else {})}
+    protocol = {"protocol": "time"} if summary.cuts else {}
     with staged(chosen.data_path, folders) as stage:
         for code, (name, domain, reader) in enumerate(zip(names, domains, readers, strict=True)):
-            own = events[events["domain"].cat.codes == code] if "domain" in events else events
-            writing.write_events(stage / name, own)
-            summary.domains[name] = _write_domain(stage / name, domain, reader, about)
+            own = log.events["domain"].array.codes[log.order] == code if len(names) == 2 else slice(None)
+            writing.write_events(stage / name, log.events, log.order[own])
+            summary.domains[name] = _write_domain(stage / name, domain, reader, protocol, about)
         if len(names) == 2:
             settings = {"source_domain": {"dataset": names[0]}, "target_domain": {"dataset": names[1]}}
-            writing.write_config(stage / chosen.dataset, settings, about)
+            writing.write_config(stage / chosen.dataset, {**settings, **protocol}, about)
         check_folders(folders)  # encoding can take hours, in which a folder may have appeared
         for name in folders:
             if kept := keep_settings(chosen.data_path / name, stage / name):
                 summary.note(f"Your changes to {name}.yaml are kept: {listing(kept)}.")
     return summary
-
-
-def _filtered(rows: pd.DataFrame, options: Options, summary: Summary) -> pd.DataFrame:
-    def after(step: str, kept: pd.DataFrame) -> pd.DataFrame:
-        if kept.empty:
-            raise UserError(f"None of {len(rows):,} interactions is left after the filter '{step}'.")
-        summary.steps[step] = Counts.of(kept)
-        return kept
-
-    after("read", rows)
-    if options.min_rating is not None:
-        rows = after(f"rating >= {options.min_rating:g}", rows[rows["rating"] >= options.min_rating])
-    elif "rating" in rows and (count := (rows["rating"] <= 0).sum()):
-        summary.note(f"{count:,} ratings of 0 or less count as interactions like any other. --min_rating drops them.")
-    rows = after("without repeats", filters.without_repeats(rows))
-    if options.k_core or options.only_shared_users:
-        per_user, per_item = (options.k_core[0], options.k_core[-1]) if options.k_core else (0, 0)
-        steps = [f"{'/'.join(map(str, options.k_core))}-core"] * bool(options.k_core) + [
-            "shared users"
-        ] * options.only_shared_users
-        rows = after(", ".join(steps), filters.core(rows, per_user, per_item, options.only_shared_users))
-    return rows
-
-
-def _split(rows: pd.DataFrame, options: Options, summary: Summary) -> pd.DataFrame:
-    split: Split = options.split or ("column" if "part" in rows else "random")
-    if "ratios" in options.model_fields_set and split in ("column", "leave_one_out"):
-        raise UserError(f"--ratios has no effect on the {split} split. Choose another --split.")
-    if split == "leave_one_out" and "time" not in rows:
-        summary.note("There is no time column, so leave-one-out holds out random interactions.")
-    summary.split = split
-    return rows.assign(part=assign_parts(rows, split, options.ratios, options.split_seed))
 
 
 def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> list[pd.DataFrame]:
@@ -122,7 +101,7 @@ def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> li
         if not (sizes[0] and sizes[2]):
             raise UserError(
                 f"The {summary.split} split leaves {name} with {sizes[0]:,} training and {sizes[2]:,} test rows. "
-                "It needs both: loosen the filters, or choose another --split."
+                "It needs both, and repeats do not count: loosen the filters, or choose another --split."
             )
         if not sizes[1]:
             summary.note(f"{name} has no validation rows, so a run takes `valid_share` of its training rows for that.")
@@ -146,15 +125,18 @@ def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> li
 
 
 def _read_content(
-    domains: Sequence[pd.DataFrame], options: Options, item_column: str, summary: Summary
+    domains: Sequence[pd.DataFrame], options: Options, tables: ItemTables, summary: Summary
 ) -> list[ContentReader]:
-    tables = ItemTables(Opener(options.encodings, options.quoted), options.item_key, item_column)
     catalogues = [domain["item"].cat.categories for domain in domains]
     ids_collide = len(options.interactions) == 2 and bool(catalogues[0].isin(catalogues[1]).any())
     readers = []
     for position, catalogue in enumerate(catalogues):
         where = (position, len(domains), ids_collide)
-        reader = ContentReader(options, tables, pd.Index([PADDING, *catalogue.tolist()]), summary.note)
+        items, known = pd.Index([PADDING, *catalogue.tolist()]), None
+        if summary.cuts:
+            trained = domains[position]["item"].array.codes[domains[position]["part"] == 0]
+            known = np.bincount(trained.astype(np.int32) + 1, minlength=len(items)) > 0
+        reader = ContentReader(options, tables, items, known, summary.note)
         reader.read(
             share_of(options.items, "items", *where),
             share_of(options.images, "images", *where),
@@ -169,6 +151,8 @@ def _read_content(
 
 
 def _coverage(content: Content, users_of: csr_array) -> Coverage:
+    import torch
+
     vectors = content.modality.vectors
     assert vectors is not None
     present = np.flatnonzero(vectors.any(axis=1))
@@ -180,8 +164,12 @@ def _coverage(content: Content, users_of: csr_array) -> Coverage:
     return Coverage(content.modality.origin, vectors.shape[1], len(present), content.holes, found)
 
 
-def _write_domain(folder: Path, rows: pd.DataFrame, reader: ContentReader, about: dict[str, Any]) -> Domain:
-    settings = writing.write_interactions(folder, rows)
+def _write_domain(
+    folder: Path, rows: pd.DataFrame, reader: ContentReader, protocol: dict[str, str], about: dict[str, Any]
+) -> Domain:
+    settings = writing.write_interactions(folder, rows) | protocol
+    if reader.catalogue is not None:
+        writing.write_catalogue(folder, reader.catalogue)
     if reader.texts:
         writing.write_texts(folder, reader.items, reader.texts)
     modalities = {}

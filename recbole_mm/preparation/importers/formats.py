@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.columns import Columns, open_text, read_line
@@ -120,6 +122,7 @@ class Opener:
 
     encodings: Mapping[Path | None, str] = field(default_factory=dict)  # by resolved path; None stands for all others
     quoted: bool | None = None
+    frames: Mapping[Path, pa.Table] = field(default_factory=dict)  # tables in memory, by the names that stand for them
 
     def encoding(self, path: Path) -> str | None:
         return self.encodings.get(path.resolve(), self.encodings.get(None))
@@ -128,6 +131,8 @@ class Opener:
         self, path: Path, is_header: Callable[[list[str]], bool], expected: str, names: Sequence[str] | None = None
     ) -> Columns:
         """`is_header`, `expected` and `names` serve delimited text and workbooks, as in `Table.open`."""
+        if path in self.frames:
+            return Parquet(path, self.frames[path].column_names, ds.dataset(self.frames[path]))
         encoding = self.encoding(path)
         if path.is_dir():
             if (path / "train.json").exists() or not any(path.rglob("*.parquet")):

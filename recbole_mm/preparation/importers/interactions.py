@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect
@@ -23,7 +24,11 @@ ROLES = {
     "time": roles.TIME,
     "part": roles.SPLIT,
     "domain": roles.DOMAIN,
+    "kind": roles.KIND,
+    "quantity": roles.QUANTITY,
+    "order": roles.ORDER,
 }
+_NO_NUMBER = ("NA", "NaN", "nan", "NULL", "null", "\\N")
 _PARTS = {
     name: part
     for part, names in enumerate(["0 train training", "1 valid val validation dev", "2 test testing"])
@@ -62,10 +67,25 @@ def _one_row_an_item(cells: pd.DataFrame, column: str, separator: str) -> pd.Dat
     return cells.loc[items.index].assign(**{column: items.str.strip("'\"").array})
 
 
+def _categories(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Return each row's code, and each code's value indexed by its first line. An empty cell has the code -1."""
+    codes, values = pd.factorize(cells)
+    codes = codes.astype(np.int32)
+    # Codes count up in the order of first appearance, so each value's first line is where their maximum rises.
+    firsts = np.maximum.accumulate(codes).searchsorted(np.arange(len(values), dtype=codes.dtype))
+    distinct = pd.Series(values, cells.index[firsts], name=cells.name)
+    if (empty := (distinct == "").to_numpy(bool)).any():
+        codes, distinct = np.where(empty, -1, (~empty).cumsum() - 1).astype(np.int32)[codes], distinct[~empty]
+    return codes, distinct
+
+
 def read_rows(
     table: Columns, columns: Mapping[str, str], time_format: str | None, item_separator: str | None = None
 ) -> pd.DataFrame:
-    """Return a column for each role. Ids and domains are categories, and `part` is 0, 1 or 2."""
+    """Return a column for each role. Ids, kinds and domains are categories, and `part` is 0, 1 or 2.
+
+    A user, kind, quantity or order may be missing. Where there are kinds, some have no rating or concern no item.
+    """
     cells = table.read(list(columns.values()))
     for name in cells:
         if not isinstance(cells[name].dtype, pd.StringDtype):
@@ -73,24 +93,32 @@ def read_rows(
     if item_separator not in (None, roles.NONE):
         cells = _one_row_an_item(cells, columns["item"], str(item_separator))
         table.limit_rows(len(cells))
+    optional = {"user", "kind", "quantity", "order", *(("item", "rating") if "kind" in columns else ())}
     rows: dict[str, Any] = {}
     for role, name in columns.items():
         column = cells.pop(name)
-        if role in ("rating", "time"):
-            table.refuse(column == "", f"{name} is empty (--{ROLES[role].flag}={roles.NONE} ignores the column)")
-            rows[role] = table.numbers(column) if role == "rating" else read_times(table, column, time_format)
-            continue
-        codes, values = pd.factorize(column)
-        # Codes count up in the order of first appearance, so each value's first line is where their maximum rises.
-        distinct = pd.Series(
-            values, column.index[np.maximum.accumulate(codes).searchsorted(range(len(values)))], name=name
-        )
-        if role == "item" and not item_separator:
-            refuse_lists(table, distinct, len(codes), len(rows["user"].categories))
-        if role == "part":
-            parts = distinct.map(lambda value: _PARTS.get(re.sub(r"\.0+$", "", value.lower()), -1))
-            table.refuse(parts < 0, f"{name} must be train, valid or test, or 0, 1 or 2", distinct)
-            rows[role] = parts.to_numpy(np.int8)[codes]
+        empty = column == ""
+        if role not in optional:
+            advice = "" if ROLES[role].required else f" (--{ROLES[role].flag}={roles.NONE} ignores the column)"
+            table.refuse(empty, f"{name} is empty{advice}")
+        if role == "time":
+            rows[role] = read_times(table, column, time_format)
+        elif role in ("rating", "quantity"):
+            if role in optional:
+                empty |= column.isin(_NO_NUMBER)
+            rows[role] = np.full(len(column), np.nan)
+            rows[role][~empty.to_numpy(bool)] = table.numbers(column[~empty] if empty.any() else column)
         else:
-            rows[role] = pd.Categorical.from_codes(codes, pd.Index(checked_ids(table, distinct).array))
+            codes, distinct = _categories(column)
+            if role == "item" and not item_separator:
+                refuse_lists(table, distinct, len(codes), len(rows["user"].categories))
+            if role == "part":
+                parts = distinct.map(lambda value: _PARTS.get(re.sub(r"\.0+$", "", value.lower()), -1))
+                table.refuse(parts < 0, f"{name} must be train, valid or test, or 0, 1 or 2", distinct)
+                rows[role] = parts.to_numpy(np.int8)[codes]
+            else:
+                distinct = distinct if role == "kind" else checked_ids(table, distinct)
+                rows[role] = pd.Categorical.from_codes(codes, pd.Index(distinct.array))
+        del column
+        pa.default_memory_pool().release_unused()
     return pd.DataFrame(rows, copy=False)

@@ -18,12 +18,12 @@ from recbole_mm.io.matching import match_ids, positions_in
 from recbole_mm.io.tables import Table
 from recbole_mm.preparation.importers import roles, workbooks
 from recbole_mm.preparation.importers.formats import Opener
-from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
 
 MAX_TEXT = 10_000  # characters of a cell that are used
+SCRIPT = r"(?:var \w+\s*=[^;]*;|.*\(new Date\(\)\)\.getTime\(\))"  # how some titles of Amazon 2018 start
 
 _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1\s*>|\Z)|</?[a-zA-Z][^<>]*>", re.DOTALL | re.IGNORECASE)
-_SCRIPT = re.compile(r"\s*var \w+\s*=.*;|.*\(new Date\(\)\)\.getTime\(\)", re.DOTALL)  # as titles of Amazon 2018 are
+_TEXT_NAME = r"title|headline|desc|(?:prod|item|article|display).*name"  # tried if no column has an obvious name
 _NO_TEXT = re.compile(r"[\W_]*|#?n/a|nan|null|\\n", re.IGNORECASE)
 
 
@@ -53,11 +53,6 @@ class ItemTables:
         return table, str(role.find(table, key_in(table.names)))
 
 
-def check_ids(table: Columns, key: str, items: pd.Index) -> None:
-    """Refuse ids that would miss their item through their spelling alone."""
-    refuse_respelt(table.path, checked_ids(table, table.read([key])[key]).tolist(), items.tolist())
-
-
 def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list[str]:
     """The chosen columns, or else those with obvious names, titles first since encoders cut long text short."""
     if chosen is not None:
@@ -67,12 +62,13 @@ def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list
             else [table.names[table.position(name)] for name in chosen]
         )
     names = [table.names[table.position(name)] for name in roles.TEXT_NAMES if name in table]
+    names = names or [name for name in table.usable_names if re.search(_TEXT_NAME, name, re.IGNORECASE)]
     return [name for name in names if name != key and table.type_of(name) != "float_seq"]
 
 
 def _clean(cell: str) -> str:
     text = " ".join(normalize("NFC", html.unescape(_MARKUP.sub(" ", cell[:MAX_TEXT]))).split())
-    return "" if _NO_TEXT.fullmatch(text) or _SCRIPT.match(text) else text
+    return "" if _NO_TEXT.fullmatch(text) or re.match(SCRIPT, text) else text
 
 
 def _refuse_swallowed_rows(table: Table, cells: pd.Series, absent: set[str]) -> None:

@@ -1,4 +1,4 @@
-"""Parquet files and folders as tables. Lists of floats stay lists, and all else becomes text without loss."""
+"""Parquet files and folders, and Arrow's tables. Lists of floats stay lists, and all else becomes text without loss."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,7 +25,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise UserError(f"{path} cannot be read as a Parquet table: {error}") from error
+        raise UserError(f"{path} cannot be read as a Parquet or Arrow table: {error}") from error
 
 
 def _folder(path: Path) -> ds.Dataset:

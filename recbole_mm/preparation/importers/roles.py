@@ -39,17 +39,35 @@ _ITEM_NAMES = (
     "item_id",
     "asin product_id movie_id article_id book_id track_id song_id video_id game_id business_id artist_id iid sku isbn",
     "item product movie",
+    "stock_code content_id product_code item_code sku_id goods_id listing_id post_id news_id course_id recipe_id",
 )
 
-USER = Role(
-    "user_column", ("user_id", "reviewer_id customer_id visitor_id member_id uid", "user customer"), required=True
+_USER_NAMES = (
+    "user_id",
+    "reviewer_id customer_id visitor_id member_id uid",
+    "user customer",
+    "person_id client_id account_id buyer_id shopper_id reader_id",
 )
+
+USER = Role("user_column", _USER_NAMES, required=True)
 ITEM = Role("item_column", _ITEM_NAMES, required=True)
-ITEM_KEY = Role("item_key", (*_ITEM_NAMES, "id"), required=True)
+ITEM_KEY = Role("item_key", (*_ITEM_NAMES[:-1], "id", _ITEM_NAMES[-1]), required=True)
 RATING = Role("rating_column", ("rating", "overall stars"))
 TIME = Role("time_column", ("timestamp unix_review_time", "datetime event_time created_at ts", "date time"))
 SPLIT = Role("split_column", ("split x_label",))
 DOMAIN = Role("domain_column", ("domain",))
+KIND = Role(
+    "event_column",
+    ("event_type", "event_name event action_type interaction_type behavior_type behaviour_type", "action behavior"),
+)
+QUANTITY = Role(
+    "quantity_column",
+    (
+        "quantity qty",
+        "order_quantity quantity_ordered order_qty item_quantity product_quantity lineitem_quantity units",
+    ),
+)
+ORDER = Role("order_column", ())
 
 TEXT_NAMES = (
     *("title", "name", "movie_title", "product_name", "item_name", "brand", "store"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from recbole_mm.errors import UserError
+from recbole_mm.io.cells import substituted
 from recbole_mm.io.columns import Columns
 
 _ROUNDED = r"-?\d(?:[.,]\d*[eE]\+?|[eE]\+)\d+"  # but not 1e3, which a hexadecimal id can be
@@ -23,7 +24,7 @@ def checked_ids(table: Columns, ids: pd.Series) -> pd.Series:
         f"{ids.name} was stored as a number and may have lost digits; export the ids as text",
         ids,
     )
-    whole = ids.str.replace(_ZERO_DECIMALS, r"\1", regex=True)
+    whole = substituted(ids, _ZERO_DECIMALS, r"\1")
     if (whole != ids).any() and (twice := whole.duplicated() & ~ids.duplicated()).any():
         first = ids[whole == whole[twice].iloc[0]].iloc[0]
         table.refuse(twice, f"{ids.name} has {first!r} in a second spelling; write each id in one way", ids)

@@ -27,7 +27,7 @@ def read_times(table: Columns, cells: pd.Series, time_format: str | None) -> np.
 
 def in_seconds(times: np.ndarray) -> np.ndarray | None:
     """Seconds since 1970, if the times' size shows their unit or they are dates such as 20240131."""
-    middle = float(np.median(times))
+    middle = float(np.median(times[:: len(times) // 10_000 + 1]))
     for digits, form in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
         if times.dtype.kind == "i" and 1900 <= middle / 10 ** (digits - 4) < 2100:
             codes, distinct = pd.factorize(times)
@@ -36,16 +36,17 @@ def in_seconds(times: np.ndarray) -> np.ndarray | None:
                 return (dates.asi8 / 1e9)[codes]
     for unit in (1, 10**3, 10**6, 10**9):
         if _EPOCH_SECONDS[0] <= middle / unit <= _EPOCH_SECONDS[1]:
-            return times // unit + times % unit / unit
+            return times / unit if unit < 10**9 else times // unit + times % unit / unit
     return None
 
 
-def as_date(seconds: float) -> str:
-    return str(np.datetime64(int(np.clip(seconds, -1e15, 1e15)), "s")).replace("T", " ")
+def spelt(time: float, is_date: bool) -> str:
+    """A time for people."""
+    return str(np.datetime64(int(np.clip(time, -1e15, 1e15)), "s")).replace("T", " ") if is_date else f"{time:,}"
 
 
 def span(times: np.ndarray) -> str:
     """The first and the last time, for people."""
     if (seconds := in_seconds(times)) is None:
         return f"times from {times.min():,} to {times.max():,}"
-    return f"dates from {as_date(seconds.min())} to {as_date(seconds.max())} UTC"
+    return f"dates from {spelt(seconds.min(), True)} to {spelt(seconds.max(), True)} UTC"

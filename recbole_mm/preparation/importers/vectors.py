@@ -18,7 +18,7 @@ from recbole_mm.io.matching import gather
 from recbole_mm.io.modality_files import read_id_list
 from recbole_mm.preparation.importers import matrices
 from recbole_mm.preparation.importers.formats import TABLE_SUFFIXES
-from recbole_mm.preparation.importers.items import ItemTables, check_ids
+from recbole_mm.preparation.importers.items import ItemTables
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
 from recbole_mm.preparation.importers.values import text_column
 
@@ -89,9 +89,9 @@ def read_column(table: Columns, key: str, column: str, items: pd.Index) -> np.nd
     return parse_vectors(table, key, column, split, items)
 
 
-def _vector_columns(table: Columns, key: str, name: str) -> list[str]:
+def vector_columns(table: Columns, key: str, name: str) -> list[str]:
     """The column called `name`, or the only one of lists, or those numbered d0, d1 ..., or all if they are numbers."""
-    names = [name for name in table.names if name and name not in (key, "Unnamed", "__index_level_0__")]
+    names = [name for name in table.usable_names if name != key]
     if name in table or len(names) == 1:
         return [name] if name in table else names
     lists, numbers = [], []
@@ -132,9 +132,9 @@ def read_file(name: str, path: Path, id_path: Path | None, tables: ItemTables, i
         refuse_respelt(id_path, ids, items.tolist())
         return gather(items, path, ids, matrix)
     table, key = tables.open(path)
-    columns = _vector_columns(table, key, name)
+    columns = vector_columns(table, key, name)
     joined = table if len(columns) == 1 else _Joined(path, [key, name], table, columns)
     vectors = read_column(joined, key, columns[0] if len(columns) == 1 else name, items)
     if not vectors[1:].any(axis=1).all():
-        check_ids(table, key, items)
+        refuse_respelt(path, checked_ids(table, table.read([key])[key]).tolist(), items.tolist())
     return vectors
