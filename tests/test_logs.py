@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.io.files import read_yaml
+from recbole_mm.preparation.filters import stable_order
 from recbole_mm.preparation.importers.kinds import undoes
 
 SHOP = Path("dataset/shop")
@@ -236,3 +237,8 @@ def test_a_log_alone_needs_neither_torch_nor_sklearn():
     command = [sys.executable, "-c", code, Path("clicks.csv").resolve(), Path.cwd()]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True)
     assert not {"torch", "sklearn", "recbole"} & set(done.stdout.split())
+
+
+@given(st.lists(st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1), min_size=1))
+def test_the_fast_order_is_the_stable_one(values):
+    assert stable_order(np.array(values)).tolist() == sorted(range(len(values)), key=values.__getitem__)

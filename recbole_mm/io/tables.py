@@ -115,8 +115,9 @@ class Table(Grid):
                 if self.quoted and '"' in text:
                     rows, offsets = self._split_quoted(text, file, line)
                 else:
-                    lines = pc.split_pattern(pa.array([text.removesuffix("\n")], pa.large_string()), "\n").values
-                    rows = pc.split_pattern(lines, self.separator)
+                    rows = pc.split_pattern(
+                        pa.array(text.removesuffix("\n").split("\n"), pa.large_string()), self.separator
+                    )
                     offsets = np.arange(len(rows) + 1)
                 yield self._unescaped(self._columns(rows, line + offsets[:-1], positions))
                 line += offsets[-1]

@@ -10,12 +10,22 @@ def codes_of(rows: pd.DataFrame, column: str) -> np.ndarray:
     return codes * 2 + rows["domain"].cat.codes.to_numpy() if "domain" in rows else codes
 
 
+def stable_order(values: np.ndarray) -> np.ndarray:
+    """A stable `argsort`. Whole numbers are sorted with their position in the low bits, which is faster."""
+    bits = len(values).bit_length()
+    if values.dtype.kind != "i" or (int(values.max()) - int(values.min())).bit_length() + bits > 63:
+        return values.argsort(kind="stable")
+    keys = (values.astype(np.int64) - values.min()) << bits | np.arange(len(values))
+    keys.sort()
+    return keys & ((1 << bits) - 1)
+
+
 def pair_numbers(rows: pd.DataFrame) -> np.ndarray:
     """A number below `len(rows)` for each row, equal where the user and the item are."""
     items = codes_of(rows, "item")
     keys = codes_of(rows, "user") * (items.max(initial=0) + 1) + items
     del items
-    order = keys.argsort()
+    order = stable_order(keys)
     keys.sort()
     numbers = np.zeros(len(rows), np.int32)
     numbers[order[1:]] = (keys[1:] != keys[:-1]).cumsum(dtype=np.int32)

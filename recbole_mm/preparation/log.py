@@ -42,7 +42,7 @@ def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_
     summary.split = split = _chosen_split(events, options, summary)
     weights = events.pop("weight").to_numpy()
     times = events["time"].to_numpy() if "time" in events else None
-    ranked = order = np.arange(len(events)) if times is None else np.argsort(times, kind="stable")
+    ranked = order = np.arange(len(events)) if times is None else filters.stable_order(times)
     columns = [name for name in _PAIR_COLUMNS if name in events and not events[name].hasnans]
     if split == "random" and time_is_noticed:  # a random split does not depend on whether dates were noticed
         ranked = np.arange(len(events))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from recbole_mm.preparation.filters import codes_of
+from recbole_mm.preparation.filters import codes_of, stable_order
 from recbole_mm.preparation.options import Split
 
 
@@ -30,9 +30,9 @@ def by_user(rows: pd.DataFrame, split: Split, ratios: Sequence[float], seed: int
 
         order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed)).numpy()
     else:
-        order = rows["time"].to_numpy().argsort(kind="stable")
+        order = stable_order(rows["time"].to_numpy())
     users = codes_of(rows, "user")
-    order = order[np.sort(users[order] * len(rows) + np.arange(len(rows))) % len(rows)]  # a fast stable sort by user
+    order = order[stable_order(users[order])]
     sizes = np.bincount(users)
     valid, test = (sizes > 2, sizes > 1) if split == "leave_one_out" else _held_out(sizes, ratios)
     counts = np.stack([sizes - valid - test, valid, test], axis=1)

@@ -61,7 +61,9 @@ def write_events(folder: Path, events: pd.DataFrame, positions: np.ndarray) -> N
     schema = pa.schema(
         (field.name, pa.string() if pa.types.is_dictionary(field.type) else field.type) for field in table.schema
     )
-    with pq.ParquetWriter(_path(folder, "events.parquet"), schema, use_dictionary=["kind", "rating", "weight"]) as file:
+    encoded = [name for name in schema.names if name not in ("user_id", "item_id", "timestamp")]
+    path = _path(folder, "events.parquet")
+    with pq.ParquetWriter(path, schema, use_dictionary=encoded, write_statistics=["timestamp"]) as file:
         for start in range(0, len(positions), _BLOCK_ROWS):
             file.write_table(table.take(positions[start : start + _BLOCK_ROWS]).cast(schema))
 
