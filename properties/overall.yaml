@@ -6,6 +6,7 @@ epochs: 1000
 stopping_step: 20
 train_batch_size: 2048
 max_steps_per_epoch: ~       # the batch grows to keep to this; setting train_batch_size alone turns it off
+negatives_from: trained      # trained | all: the items that training draws negatives from
 lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs
 
 modalities: ~                # unset: all that the folder has
@@ -32,8 +33,9 @@ eval_args:
   mode: full
 split_seed: 2020             # RecBole's default seed, which gives RecBole's default split
 valid_share: 0.03            # the share of training that becomes validation when the files' split has none
-holdout: both                # both | valid (the test split is trained on) | none (everything is)
-protocol: recbole            # recbole | paper
+holdout: both                # both | valid | test | none: the splits that are not trained on
+exact_epochs: ~              # whether holdout=none trains exactly `epochs`; unset: if the two were given together
+protocol: recbole            # recbole | paper | time
 metrics: [Recall, NDCG]
 topk: [10, 20]
 valid_metric: ~              # unset: the first metric at the largest cut-off

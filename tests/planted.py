@@ -1,6 +1,7 @@
 """Small datasets with a known answer: users and items fall into clusters, and content reveals the cluster."""
 
 import numpy as np
+import pandas as pd
 
 CLUSTERS = 4
 
@@ -61,3 +62,18 @@ def disencdr(root, first="a", second="b", n_users=120, n_items=100, per_user=(8,
         write_rows(root / name / "train.txt", None, [row for n, row in enumerate(rows, 1) if n % count])
         write_rows(root / name / "test.txt", None, rows[count - 1 :: count])
     return root / f"{first}_{second}"
+
+
+def log(rows=3000, n_users=150, n_items=100, seed=3):
+    """Hourly events with repeats. Users keep to their cluster, and users and items go on arriving."""
+    rng = np.random.default_rng(seed)
+    arrived = np.linspace(0.5, 1, rows)
+    users = (rng.random(rows) * arrived * n_users).astype(int)
+    items = (rng.random(rows) * arrived * n_items / CLUSTERS).astype(int) * CLUSTERS + users % CLUSTERS
+    ids = {"user_id": [f"u{user}" for user in users], "item_id": [f"i{item}" for item in items]}
+    return pd.DataFrame(ids | {"timestamp": 1_700_000_000 + 3600 * np.arange(rows)})
+
+
+def titles(n_items=100):
+    rows = [(f"i{n}", f"colour{n % CLUSTERS} shape{n % CLUSTERS} size{n % 7} line{n % 11}") for n in range(n_items)]
+    return pd.DataFrame(rows, columns=["item_id", "title"])

@@ -25,13 +25,20 @@ from recbole_mm.training.trainer import Trainer as OurTrainer
 QUICK = {"epochs": 6, "learning_rate": 0.02, "train_batch_size": 256, "metrics": ["Recall"], "topk": [20]}
 QUICK |= {"eval_args": {"mode": "full"}, "show_progress": False}
 SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 0, "epochs": 20, "learning_rate": 0.003}}
+SPECIAL |= {"ALS": {"embedding_size": 4, "reg_weight": 1.0}}
 CHANCE = 20 / 92
+IMPERSONAL = {"RecentPop", "OwnItems"}  # among new items, all users get the same order
 
 pytestmark = pytest.mark.parametrize("name", shipped_models())
 
 
 def dataset_for(name):
     return "a_b" if model_class(name).is_cross_domain else "planted"
+
+
+def skip_closed_form(name):
+    if model_class(name).has_closed_form():
+        pytest.skip("it takes no gradient steps")
 
 
 def settings_for(name, data_path, **more):
@@ -52,7 +59,8 @@ def all_scores(model, loader):
 def test_it_learns_planted_clusters_and_restores(name, data_path, device):
     settings = settings_for(name, data_path, use_gpu=device.type == "cuda")
     result = recbole_mm.run(name, dataset_for(name), config_dict=settings, output_dir="run")
-    assert all(metrics["recall@20"] > 2.5 * CHANCE for metrics in by_domain(result["test_result"]))
+    learnt = all(metrics["recall@20"] > 2.5 * CHANCE for metrics in by_domain(result["test_result"]))
+    assert learnt == (name not in IMPERSONAL)
 
     config, model, _, _, _, test = load_data_and_model("run/best.pt")
     trainer = OurTrainer(config, model)
@@ -61,6 +69,7 @@ def test_it_learns_planted_clusters_and_restores(name, data_path, device):
 
 
 def test_it_trains_under_the_stock_trainer(name, data_path):
+    skip_closed_form(name)
     config = Config(name, dataset_for(name), config_dict=settings_for(name, data_path))
     init_seed(config["seed"], True)
     train, valid, test = data_preparation(config, create_dataset(config))
@@ -72,6 +81,7 @@ def test_it_trains_under_the_stock_trainer(name, data_path):
 
 
 def test_one_seed_gives_one_result(name, data_path):
+    skip_closed_form(name)
     def losses(seed):
         settings = settings_for(name, data_path, epochs=2, seed=seed, use_gpu=False)
         result = recbole_mm.run(name, dataset_for(name), config_dict=settings)
@@ -82,12 +92,14 @@ def test_one_seed_gives_one_result(name, data_path):
 
 def test_predict_agrees_with_full_sort_predict(name, build):
     _, data, model = build(name, dataset_for(name))
+    model.fit()
     for scores, dataset in all_scores(model, data.test):
         users, items = dataset.inter_feat[dataset.uid_field], dataset.inter_feat[dataset.iid_field]
         torch.testing.assert_close(model.predict(dataset[:]), scores[users, items], rtol=1e-4, atol=1e-5)
 
 
 def test_scores_are_fresh_after_training_and_are_no_view_of_a_cache(name, build):
+    skip_closed_form(name)
     _, data, model = build(name, dataset_for(name))
     before = [scores.clone() for scores, _ in all_scores(model, data.test)]
     for scores, _ in all_scores(model, data.test):
@@ -151,6 +163,7 @@ class NoWaiting(TorchDispatchMode):
 
 def test_a_training_step_never_waits_for_the_device(name, build, device, monkeypatch):
     """A CPU takes the GPU's branches here. An epoch's first step may wait, as it builds the epoch's graphs."""
+    skip_closed_form(name)
     _, data, model = build(name, dataset_for(name), use_gpu=device.type == "cuda")
     batch = next(iter(data.train)).to(device)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)

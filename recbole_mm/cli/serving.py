@@ -51,6 +51,12 @@ def _add_recommend_arguments(parser: ArgumentParser) -> None:
     )
     _add_ids(parser.add_mutually_exclusive_group(), "allow", "recommend only these items")
     _add_ids(parser.add_mutually_exclusive_group(), "block", "never recommend these items")
+    parser.add_argument(
+        "--unknown",
+        choices=("popular", "error"),
+        default="popular",
+        help="what an unknown user gets (default: popular)",
+    )
     _add_catalogue(parser, "target")
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--output", metavar="FILE", help="a .csv, .parquet or .jsonl file (default: the terminal)")
@@ -64,7 +70,7 @@ def _recommend(arguments: Namespace) -> None:
 
     given = vars(arguments)
     ids = {name: given[f"{name}_file"] or given[name] for name in ("users", "history", "similar_to", "allow", "block")}
-    options = {name: given[name] for name in ("k", "exclude", "domain", "new_items", "output")}
+    options = {name: given[name] for name in ("k", "exclude", "unknown", "domain", "new_items", "output")}
     lists = recommend(arguments.run, **ids, **options)
     if arguments.output:
         print(f"Wrote {len(lists):,} rows to {arguments.output}")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from recbole_mm.io.domains import MAIN, unflattened
-from recbole_mm.io.results import doubt_about_epoch
+from recbole_mm.io.domains import MAIN, labelled, unflattened
+from recbole_mm.io.results import GROUPS, doubt_about_epoch
 
 
 def result_table(result: dict[str, Any]) -> str:
@@ -14,14 +14,19 @@ def result_table(result: dict[str, Any]) -> str:
     for split, key in (("valid", "best_valid_result"), ("test", "test_result")):
         for domain, metrics in unflattened(result[key]).items() if result[key] else ():
             rows.append({"": split if domain == MAIN else f"{split} {domain}", **metrics})
+    for domain, groups in unflattened(result["test_groups"]).items() if "test_groups" in result else ():
+        rows += [{"": f"  {labelled(domain, name)}", **metrics} for name, metrics in groups.items() if metrics]
     protocol = result["protocol"]
     lines = [f"{result['model']} on {result['dataset']}, seed {result['seed']}, epoch {result['best_epoch']}"]
     if rows:
         lines += [
-            tabulate(rows, headers="keys", floatfmt=".4f"),
+            tabulate(rows, headers="keys", floatfmt=".4f", preserve_whitespace=True),
             f"Protocol '{protocol['name']}'. Split: {protocol['split']}. Candidates: {protocol['candidates']}.",
             f"Masked at test: {protocol['masked']}. Epoch chosen by {protocol['selected_by']}.",
         ]
+        if "question" in protocol:
+            lines.append(f"Question: {protocol['question']}.")
+            lines += [f"  {name}: {meaning}" for name, meaning in GROUPS.items() if "test_groups" in result]
     elif protocol["holdout"] == "none":
         lines.append("Trained on all the data, so nothing is left to score it on.")
     if doubt := doubt_about_epoch(result):

@@ -12,6 +12,7 @@ import torch
 
 from recbole_mm.config.merging import Values
 from recbole_mm.errors import UserError
+from recbole_mm.models.baselines.sequential import SEQUENTIAL
 from recbole_mm.models.contract import Model
 
 
@@ -35,8 +36,8 @@ NO_EFFECT = _each(
         "unused_col seq_len numerical_features discretization alias_of_user_id": (
             "these models read only ids, labels and modalities"
         ),
-        "transform ITEM_LIST_LENGTH_FIELD LIST_SUFFIX MAX_ITEM_LIST_LENGTH POSITION_FIELD": (
-            "it is for sequential models"
+        "transform ITEM_LIST_LENGTH_FIELD LIST_SUFFIX POSITION_FIELD": (
+            "it is for RecBole's own pipeline of sequences"
         ),
         "HEAD_ENTITY_ID_FIELD TAIL_ENTITY_ID_FIELD RELATION_ID_FIELD ENTITY_ID_FIELD kg_reverse_r alias_of_entity_id "
         "alias_of_relation_id entity_kg_num_interval relation_kg_num_interval": "it is for knowledge graphs",
@@ -94,6 +95,8 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
             f"{model.name} is fitted in one step",
         ): model.kind.has_closed_form(),
         ("enable_scaler", "it is for a GPU"): not torch.cuda.is_available(),
+        ("MAX_ITEM_LIST_LENGTH", "it is for sequential models"): model.name not in SEQUENTIAL,
+        ("exact_epochs", "it is for holdout=none"): settings["holdout"] != "none",
         ("wandb_project", "log_wandb is off"): not settings["log_wandb"],
         ("gpu_id", "use_gpu is off"): settings["use_gpu"] is False,
         ("domain user_link_file_path", "the dataset has one domain"): not settings["source_domain"],

@@ -111,6 +111,9 @@ class RunConfig(recbole.config.Config):
         settings = merged(self.defaults, fixed_batch, chosen)
         for notice in fates.without_idle(self.facts, settings, merged(self.defaults, own)):
             self._notice(notice)
+        if settings["protocol"] == "time" and settings["eval_args"].get("split", "auto") != "auto":
+            self._notice("eval_args.split replaces the split by time, so the protocol is recbole.")
+            settings["protocol"] = "recbole"
         checked = _checked(settings)
         settings |= checked.model_dump() | NO_PICKLES | {"data_path": str(self.folder.parent)}
         settings["valid_metric"] = checked.valid_metric or checked.metric_names()[0]
@@ -121,6 +124,10 @@ class RunConfig(recbole.config.Config):
         unasked = merged(self.defaults, own)
         self.layers = [{name: value for name, value in file.items() if value != unasked.get(name)} for file in files]
         self.layers = [] if self.is_restored else [*self.layers, direct]
+        for layer in self.layers if checked.holdout == "none" else ():
+            # In a weaker layer than `holdout`, `epochs` was meant as a limit.
+            if layer.keys() & {"epochs", "holdout", "exact_epochs"}:
+                settings["exact_epochs"] = checked.exact_epochs if "exact_epochs" in layer else "epochs" in layer
         if checked.source_domain and not self.is_restored:
             layers = [own, *self.layers]
             settings |= {f"{name}_domain": self._domain(f"{name}_domain", settings, layers) for name in PAIR}
@@ -158,13 +165,6 @@ class RunConfig(recbole.config.Config):
         keys = {key for layer in self.layers for key in layer.get("eval_args") or ()}
         usual = self.defaults["eval_args"]
         return names | {f"eval_args.{key}" for key in keys if self["eval_args"][key] != usual[key]}
-
-    def sets_exact_epochs(self) -> bool:
-        """Whether `epochs` came with `holdout` or over it. In a weaker layer it was meant as a limit."""
-        for layer in reversed(self.layers):
-            if "epochs" in layer or "holdout" in layer:
-                return "epochs" in layer
-        return False
 
     def _set_default_parameters(self) -> None:
         try:

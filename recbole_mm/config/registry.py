@@ -11,6 +11,7 @@ import recbole.trainer
 
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.files import read_yaml
+from recbole_mm.models.baselines.sequential import SEQUENTIAL
 from recbole_mm.models.contract import Model
 from recbole_mm.models.recboles import recboles_model
 
@@ -34,7 +35,12 @@ def is_ours(name: str) -> bool:
 
 
 def model_names() -> list[str]:
-    return [*_registered, *(point.name for point in _entry_points() if point.name not in _registered), *builtin_names()]
+    return [
+        *_registered,
+        *(point.name for point in _entry_points() if point.name not in _registered),
+        *builtin_names(),
+        *SEQUENTIAL,
+    ]
 
 
 @cache
@@ -56,7 +62,8 @@ def defaults_file(name: str) -> Path:
 
 def defaults(name: str) -> dict[str, Any]:
     """The content of a model's YAML."""
-    return read_yaml(path) if (path := defaults_file(name)).is_file() or is_ours(name) else {}
+    content = read_yaml(path) if (path := defaults_file(name)).is_file() or is_ours(name) else {}
+    return content | ({"train_neg_sample_args": None, "train_batch_size": 512} if name in SEQUENTIAL else {})
 
 
 def model_class(name: str) -> type[Model]:
@@ -65,8 +72,13 @@ def model_class(name: str) -> type[Model]:
         add(_entry_points()[name].load())
     if is_ours(name):
         return _registered[name][0]
+    if name in SEQUENTIAL:
+        return SEQUENTIAL[name]
     if name == "RaCT" or (name not in builtin_names() and defaults_file(name).is_file()):
-        raise UserError(f"{name} is not a general recommender trained in one stage. Run it with RecBole's run_recbole.")
+        raise UserError(
+            f"{name} is neither a general recommender trained in one stage, SASRec nor GRU4Rec. "
+            "Run it with RecBole's run_recbole."
+        )
     if name not in builtin_names():
         raise UserError(
             f"There is no model {name!r}.{suggestion(name, model_names())} Known: {listing(model_names(), 60)}."

@@ -172,8 +172,10 @@ class RunSettings(Settings):
     eval_args: _EvalArgs
     split_seed: Seed
     valid_share: Annotated[float, Field(ge=0, lt=1)]
-    holdout: Literal["both", "valid", "none"]
-    protocol: Literal["recbole", "paper"]
+    holdout: Literal["both", "valid", "test", "none"]
+    exact_epochs: bool | None
+    negatives_from: Literal["trained", "all"]
+    protocol: Literal["recbole", "paper", "time"]
     metrics: Annotated[list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), Listed]
     topk: Annotated[list[PositiveInt], Field(min_length=1), Listed]
     repeatable: bool
@@ -204,6 +206,11 @@ class RunSettings(Settings):
     def _settings_agree(self) -> Self:
         if bool(self.source_domain) != bool(self.target_domain):
             raise ValueError("Set both source_domain and target_domain, or neither")
+        modes = self.eval_args.mode.values() if isinstance(self.eval_args.mode, dict) else [self.eval_args.mode]
+        if self.protocol == "time" and (set(modes) != {"full"} or "gauc" in self.metric_names()):
+            raise ValueError(
+                "Setting protocol='time' takes the top of all items. For other modes and GAUC, set protocol=recbole"
+            )
         if self.normalize_field and self.normalize_all:
             raise ValueError("Set normalize_field or normalize_all, not both")
         if self.valid_metric and self.valid_metric.lower() not in self.metric_names():

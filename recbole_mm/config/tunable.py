@@ -19,6 +19,8 @@ _TRAINING = {
     "lr_decay",
     "max_steps_per_epoch",
     "nproc",
+    "negatives_from",
+    "MAX_ITEM_LIST_LENGTH",
     "seed",
     "modalities",
     "shuffle_modalities",

@@ -15,7 +15,7 @@ from recbole_mm.datasets.reading import Rows
 from recbole_mm.errors import UserError
 from recbole_mm.io.cache import digest
 from recbole_mm.io.domains import MAIN
-from recbole_mm.io.layouts import PHASES
+from recbole_mm.io.layouts import PHASES, read_seen
 from recbole_mm.io.modality import Modality
 from recbole_mm.io.modality_files import ModalityFiles
 from recbole_mm.models.contract import Interactions
@@ -32,7 +32,19 @@ class Dataset(Rows):
 
     def interactions(self) -> Interactions:
         rows = self.inter_feat.interaction
-        return Interactions(rows[self.uid_field], rows[self.iid_field], rows.get(self.time_field))
+        return self._shared.get("events") or Interactions(rows[self.uid_field], rows[self.iid_field])
+
+    def seen(self) -> np.ndarray:
+        """Users and items [2, n] of the rows that are no positives. A film that was rated low has still been seen."""
+        if "seen" not in self._shared:
+            config, ids, found = self.config, self.id_maps().values(), [np.empty((2, 0), np.int64)]
+            for rows in read_seen(
+                self.folder, self.dialect, config["benchmark_filename"], bool(config["val_interval"])
+            ):
+                pairs = np.stack([pd.Index(side).get_indexer(rows[name]) for side, name in zip(ids, rows, strict=True)])
+                found.append(pairs[:, (pairs > 0).all(axis=0)])
+            self._shared["seen"] = np.concatenate(found, axis=1)
+        return self._shared["seen"]
 
     def renumber(self, first_users: list[str], uid_field: str, iid_field: str) -> None:
         """Before `build`, give these users the first numbers, and rename the two id fields."""
@@ -79,7 +91,7 @@ class Dataset(Rows):
             carves = not self.has_validation and self.config["valid_share"] > 0
             labels = self._carve_validation(self._labels) if carves else self._labels
             parts = [self.inter_feat[(labels == label).nonzero().flatten()] for label in range(len(PHASES))]
-            wanted = [True, carves and self.config["holdout"] != "none", self.config["holdout"] == "both"]
+            wanted = [True, carves and self.config["holdout"] != "none", self.config["holdout"] in ("both", "test")]
         if self.config["protocol"] == "paper":
             trained = parts[0][self.uid_field]
             parts = [part[torch.isin(part[self.uid_field], trained).nonzero().flatten()] for part in parts]
@@ -106,6 +118,8 @@ class Dataset(Rows):
 
     def _held_out(self, parts: list[Interaction]) -> list[Interaction]:
         train, valid, test = parts
+        if self.config["holdout"] == "test":
+            return [cat_interactions([train, valid]), valid[:0], test]
         if self.config["holdout"] == "valid":
             return [cat_interactions([train, test]), valid, test[:0]]
         return [self.inter_feat, valid[:0], test[:0]] if self.config["holdout"] == "none" else parts

@@ -1,7 +1,7 @@
 """RecBole's samplers and loaders for our runs: the same batches by a faster route, and what each protocol hides."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import recbole.sampler
@@ -49,9 +49,10 @@ class UsedItems:
 
 
 class Sampler(recbole.sampler.Sampler):
-    def __init__(self, splits: list[Dataset], protocol: str) -> None:
-        self.protocol = protocol
+    def __init__(self, splits: list[Dataset], config: RunConfig) -> None:
+        self.protocol, self.trained_only = config["protocol"], config["negatives_from"] == "trained"
         super().__init__(list(PHASES), splits)
+        self.pool = np.arange(1, self.item_num)
 
     def get_used_ids(self) -> dict[str, UsedItems]:
         train, valid, test = (csr_array(split.inter_matrix(), dtype=bool) for split in self.datasets)
@@ -73,9 +74,20 @@ class Sampler(recbole.sampler.Sampler):
             open_places = open_places[used[users[open_places], items[open_places]]]
         return torch.from_numpy(items)
 
+    def set_phase(self, phase: str) -> Self:
+        """Training draws only items that it has rows of: any other would be pushed down for all users."""
+        sampler = super().set_phase(phase)
+        if phase == "train" and self.trained_only:
+            sampler.datasets = self.datasets[:1]  # whose items RecBole's popularity counts
+            sampler.pool = np.flatnonzero(self.known["train"].sum(0))
+        return sampler
+
+    def _uni_sampling(self, sample_num: int) -> np.ndarray:
+        return self.pool[np.random.randint(0, len(self.pool), sample_num)]
+
     @property
     def _drawable(self) -> int:
-        return len(self.prob) if self.distribution == "popularity" else self.item_num - 1
+        return len(self.prob) if self.distribution == "popularity" else len(self.pool)
 
 
 class FullSortLoader(FullSortEvalDataLoader):
@@ -129,7 +141,7 @@ def create_samplers(config: RunConfig, dataset: Domains, built_datasets: list[An
         base = recbole.sampler.RepeatableSampler(list(PHASES), dataset)
         base.datasets = built_datasets
     else:
-        base = Sampler(built_datasets, config["protocol"])
+        base = Sampler(built_datasets, config)
     samplers = [base.set_phase(phase) for phase in PHASES]
     for phase, sampler in zip(PHASES, samplers, strict=True):
         arguments = config[f"{phase}_neg_sample_args"]

@@ -36,7 +36,7 @@ def _split_settings(dataset: Dataset, given: set[str]) -> Iterator[str]:
     if dataset.has_validation and "valid_share" in given:
         yield "valid_share has no effect: the files have a validation split."
     draws = (
-        not dataset.has_validation
+        not (dataset.has_validation or config["protocol"] == "time")
         or set(arguments["mode"].values()) != {"full"}
         or config["shuffle_modalities"]
         or dataset.user_num - 1 > (config["max_valid_users"] or dataset.user_num)

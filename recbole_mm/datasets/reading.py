@@ -1,7 +1,7 @@
 """Reading and filtering a dataset's files: strictly, and to the users, items and rows that RecBole's rules give."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +47,10 @@ class Rows(recbole.data.dataset.Dataset):
         if config["eval_args"]["order"] == "TO" and not self.keeps_named_files:
             needed.add(self.time_field)
         listed = self._listed("inter")
-        frame = read_interactions(self.folder, self.dialect, None if listed is None else listed | needed, parts)
+        frame = self._read_rows(None if listed is None else listed | needed)
         unloaded = set((config["unload_col"] or {}).get("inter", ())) - needed - {self.uid_field, self.iid_field}
         frame = frame.drop(columns=list(unloaded), errors="ignore")
         self.has_validation = 1 in self.interaction_files.values() or (SPLIT in frame and (frame[SPLIT] == 1).any())
-        self._all_items = frame[self.iid_field].unique().tolist()
         for setting, keep in (("items_with", True), ("items_without", False)):
             for column, tokens in (config[setting] or {}).items():
                 frame = frame[frame[self.iid_field].isin(self._items_with(column, tokens)) == keep]
@@ -65,6 +64,11 @@ class Rows(recbole.data.dataset.Dataset):
                 f"The settings need a column {name!r} that {self.folder} lacks.{suggestion(name, self.field2type)}"
             )
         self.config = changed(config, self._column_settings(filtered))
+
+    def _read_rows(self, wanted: Collection[str] | None) -> pd.DataFrame:
+        frame = read_interactions(self.folder, self.dialect, wanted, self.config["benchmark_filename"])
+        self._all_items = frame[self.iid_field].unique().tolist()
+        return frame
 
     def _listed(self, source: str) -> set[str] | None:
         """The columns of a file that `load_col` names, or None for all."""

@@ -14,11 +14,17 @@ from recbole_mm.config.folders import dataset_folder
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.datasets.dataset import Dataset
+from recbole_mm.datasets.log import Log
 from recbole_mm.datasets.notices import report_data_fates
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import read_columns
 from recbole_mm.io.cache import digest
 from recbole_mm.io.domains import PAIR
+from recbole_mm.models.contract import Interactions
+
+
+def _open(config: RunConfig) -> Dataset:
+    return (Log if config["protocol"] == "time" else Dataset)(config)
 
 
 def _domain_config(config: RunConfig, name: str) -> RunConfig:
@@ -55,7 +61,7 @@ class TwoDomains:
 
     def __init__(self, config: RunConfig) -> None:
         self.config = config
-        self.domains = {name: Dataset(_domain_config(config, name)) for name in PAIR}
+        self.domains = {name: _open(_domain_config(config, name)) for name in PAIR}
         links = _linked_users(config, *self.domains.values())
         self.overlapped_num_users = len(links) + 1
         for name, part in self.domains.items():
@@ -114,6 +120,16 @@ class TwoDomains:
                 tokens[numbers[field][name]] = [f"{name}/{token}" for token in part.field2id_token[field]]
             result.field2id_token[field] = tokens
         result.dataset_path, result._shared = f"the joined domains of {self.config['dataset']}", {"modalities": {}}
+        if isinstance(result, Log):
+            events = {name: part.interactions() for name, part in self.domains.items()}
+            moved = [
+                own._replace(
+                    users=torch.from_numpy(self.people()[name])[own.users],
+                    items=torch.from_numpy(self.joined_items()[name])[own.items],
+                )
+                for name, own in events.items()
+            ]
+            result._shared["events"] = Interactions(*map(torch.cat, zip(*moved, strict=True)))
         return result
 
     def id_maps(self) -> dict[str, Any]:
@@ -139,7 +155,7 @@ def open_dataset(config: RunConfig) -> Domains:
         )
     if model.is_cross_domain and config["domain"] != "joined":
         raise UserError(f"Setting domain={config['domain']!r}: {config.model} always trains on both domains.")
-    whole = TwoDomains(config) if config["source_domain"] else Dataset(config)
+    whole = TwoDomains(config) if config["source_domain"] else _open(config)
     dataset = whole.domains.get(config["domain"], whole)
     for name, part in () if config.is_restored else whole.domains.items():
         given = config.given() | set(config[f"{name}_domain"] or ())

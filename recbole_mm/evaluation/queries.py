@@ -1,19 +1,16 @@
 """What an evaluation ranks, taken from one of RecBole's evaluation loaders."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
 from scipy.sparse import csr_array
 
-from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets.dataset import Dataset
 from recbole_mm.datasets.loaders import ItemLists
-from recbole_mm.datasets.two_domains import Domains
+from recbole_mm.datasets.log import Log
 from recbole_mm.io.layouts import PHASES
-
-NOT_VALIDATED = "no validation: the last epoch was used"
+from recbole_mm.models.base import popular_items
 
 
 def _matrix(rows: list[np.ndarray], n_items: int) -> csr_array:
@@ -33,14 +30,34 @@ class Queries:
     hidden: csr_array | None = None
     candidates: csr_array | None = None
     ties_lose: bool = False
+    unknown: np.ndarray | int = 0  # each query's further positives, which no list can hold
+    popular: np.ndarray | None = None  # [items], the scores of the users below 0, who have no history
+
+    @property
+    def n_positives(self) -> np.ndarray:
+        return np.diff(self.positives.indptr) + self.unknown
 
 
-def _scored_users(loader: AbstractDataLoader) -> np.ndarray:
+def _scored_users(loader: AbstractDataLoader, users: np.ndarray) -> np.ndarray:
     """Validation recurs every epoch, and for all users it would cost the square of the data."""
-    users, limit = np.asarray(loader.uid_list), loader.config["max_valid_users"]
+    limit = loader.config["max_valid_users"]
     if loader._sampler.phase != "valid" or not limit or len(users) <= limit:
         return users
     return np.sort(np.random.default_rng(loader.config["split_seed"]).choice(users, limit, replace=False))
+
+
+def period_queries(loader: AbstractDataLoader, with_repeats: bool) -> Queries:
+    """A list for each user of a log's period. Validation leaves out the users whose list the model cannot change."""
+    train, phase = loader._sampler.datasets[0], loader._sampler.phase
+    period = train.period(phase)
+    asked = (period.is_new | with_repeats) & ((period.users > 0) | (phase == "test"))
+    users = _scored_users(loader, np.unique(period.users[asked]))
+    asked &= np.isin(period.users, users)
+    rows, items = users.searchsorted(period.users[asked]), period.items[asked]
+    positives = csr_array((items[items > 0] > 0, (rows[items > 0], items[items > 0])), (len(users), train.item_num))
+    hidden = None if with_repeats else csr_array(train.inter_matrix(), dtype=bool)[users.clip(min=0)]
+    unknown = np.bincount(rows[items == 0], minlength=len(users))
+    return Queries(train, users, positives, hidden, unknown=unknown, popular=popular_items(train))
 
 
 def queries_of(loader: AbstractDataLoader) -> Queries:
@@ -48,7 +65,10 @@ def queries_of(loader: AbstractDataLoader) -> Queries:
     if "queries" in vars(loader):
         return loader.queries
     dataset = loader.dataset
-    train, users = loader._sampler.datasets[0], _scored_users(loader)
+    if isinstance(dataset, Log):
+        loader.queries = period_queries(loader, loader.config["repeatable"])
+        return loader.queries
+    train, users = loader._sampler.datasets[0], _scored_users(loader, np.asarray(loader.uid_list))
     positives = csr_array(dataset.inter_matrix(), dtype=bool)[users]
     if isinstance(loader, FullSortEvalDataLoader):
         lists = loader.uid2history_item  # a stock loader has a tensor for each user
@@ -87,29 +107,3 @@ def _fixed_candidates(loader: AbstractDataLoader, scored: np.ndarray) -> Queries
     positives = _matrix(list(items[:, None]), dataset.item_num)
     candidates = positives + _matrix(negatives, dataset.item_num)
     return Queries(sampler.datasets[0], users.astype(np.int64), positives, candidates=candidates, ties_lose=True)
-
-
-def describe_protocol(config: RunConfig, dataset: Domains) -> dict[str, Any]:
-    """How test figures are made, for `result.json` and the closing table."""
-    mode, paper = config["eval_args"]["mode"]["test"], config["protocol"] == "paper"
-    candidates, masked = "all items", "training items" if paper else "training and validation items"
-    if mode == "labeled":
-        candidates = "the labelled test rows"
-    elif mode != "full":
-        kind = "uniform" if mode.startswith("uni") else "popularity-weighted"
-        candidates = f"each positive with {mode[3:]} {kind} negatives" + (
-            ", fixed, ties ranked against it" if paper else ""
-        )
-        masked = "training and validation items" if paper else masked
-    limit, parts = config["max_valid_users"], dataset.domains.values()
-    is_validated = config["eval_step"] and len(dataset.build()[1])
-    is_sampled = limit and any(part.user_num - 1 > limit for part in parts)
-    return {
-        "name": config["protocol"],
-        "split": str(dataset.split_rule),
-        "split_seed": config["split_seed"],
-        "holdout": config["holdout"],
-        "candidates": candidates,
-        "masked": "nothing" if config["repeatable"] else masked,
-        "selected_by": f"validation {config['valid_metric'].lower()}" if is_validated else NOT_VALIDATED,
-    } | ({"max_valid_users": limit} if is_sampled else {})

@@ -50,7 +50,7 @@ class Ranker:
 
     def _scores(self, model: Scorer, queries: Queries, start: int, stop: int) -> Tensor:
         """Scores [batch, I], with -inf for all that may not be ranked."""
-        users = torch.from_numpy(queries.users[start:stop]).to(self.device)
+        users = torch.from_numpy(queries.users[start:stop].clip(min=0)).to(self.device)
         shape = (len(users), queries.positives.shape[1])
         allowed = None if queries.candidates is None else _entries(queries.candidates, start, stop, self.device)
         try:
@@ -68,6 +68,8 @@ class Ranker:
                 scores[row, item] = model.predict(
                     Interaction({queries.train.uid_field: users[row], queries.train.iid_field: item})
                 ).flatten()
+        if queries.popular is not None:
+            scores[users == 0] = torch.from_numpy(queries.popular).to(scores)
         scores[:, 0] = -math.inf
         if queries.hidden is not None:
             scores[_entries(queries.hidden, start, stop, self.device)] = -math.inf
@@ -106,13 +108,25 @@ class Ranker:
         items = items.cpu()
         if not values[:, 0].isfinite().all():
             raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
-        hits = queries.positives[np.arange(n_queries).repeat(k), items.numpy().flatten()].reshape(n_queries, k)
+        return self.judged(queries, items.numpy(), collector.data_struct)
 
-        struct: DataStruct = collector.data_struct
-        struct.set("data.num_items", n_items)
-        if collector.register.need("data.count_items"):
+    def judged(self, queries: Queries, items: np.ndarray, struct: DataStruct | None = None) -> Ranking:
+        """Measure ranked lists [queries, k]."""
+        hits = queries.positives[np.arange(len(items)).repeat(items.shape[1]), items.flatten()].reshape(items.shape)
+        return Ranking(queries, items, hits, self.metrics(queries, items, hits, struct=struct))
+
+    def metrics(
+        self,
+        queries: Queries,
+        items: np.ndarray,
+        hits: np.ndarray,
+        rows: np.ndarray | slice = slice(None),
+        struct: DataStruct | None = None,
+    ) -> dict[str, float]:
+        struct = struct or DataStruct()
+        struct.set("data.num_items", queries.positives.shape[1])
+        if Collector(self.config).register.need("data.count_items"):
             struct.set("data.count_items", queries.train.item_counter)
-        struct.set("rec.items", items)
-        struct.set("rec.topk", torch.from_numpy(np.column_stack([hits, np.diff(queries.positives.indptr)])))
-        metrics = {name: float(value) for name, value in self.evaluator.evaluate(struct).items()}
-        return Ranking(queries, items.numpy(), hits, metrics)
+        struct.set("rec.items", torch.from_numpy(items[rows]))
+        struct.set("rec.topk", torch.from_numpy(np.column_stack([hits, queries.n_positives])[rows]))
+        return {name: float(value) for name, value in self.evaluator.evaluate(struct).items()}

@@ -3,6 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+GROUPS = {
+    "new_to_user": "all users; items that are new to them",
+    "known_users": "users with a history; items that are new to them",
+    "new_users": "users without a history",
+    "with_repeats": "all users; everything that they took",
+}
+
 
 def doubt_about_epoch(result: Mapping[str, Any]) -> str | None:
     """What it means if validation chose the first or the last epoch that it saw."""

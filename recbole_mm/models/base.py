@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar, cast
 
+import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from recbole_mm import ops
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.contract import Config, Model, Settings, TrainingData, TrainingPair
+from recbole_mm.serving.clock import popularity
+from recbole_mm.serving.events import Events
 
 S = TypeVar("S", bound=Settings)
 
@@ -18,6 +21,17 @@ def interaction_graph(dataset: TrainingData, device: torch.device) -> ops.Graph:
     """A dataset's interactions as a [U, I] graph of ones."""
     rows = dataset.interactions()
     return ops.Graph.from_edges(rows.users.to(device), rows.items.to(device), (dataset.user_num, dataset.item_num))
+
+
+def events_of(dataset: TrainingData) -> Events:
+    users, items, times, weights = dataset.interactions()
+    optional = (None if column is None else column.numpy() for column in (times, weights))
+    return Events.of(users.numpy(), items.numpy(), dataset.user_num, *optional)
+
+
+def popular_items(dataset: TrainingData) -> np.ndarray:
+    """The scores [I] for a user without a history."""
+    return popularity(events_of(dataset), dataset.item_num)
 
 
 class EmbeddingModel(Model, Generic[S]):

@@ -41,7 +41,7 @@ class Settings(BaseModel):
 
 
 class Interactions(NamedTuple):
-    """One entry a training row. Times and weights are None if the data has none."""
+    """One entry a training event. Only a log that is split by time has times, weights and repeats."""
 
     users: Tensor
     items: Tensor

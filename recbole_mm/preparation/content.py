@@ -29,6 +29,7 @@ class Content:
 
     modality: Modality
     holes: dict[str, int]
+    encoder: str | None = None  # of text
 
 
 def vector_sources(options: Options) -> dict[str, list[str]]:
@@ -147,7 +148,7 @@ class ContentReader:
             )
         empty = self.texts[1:].count("")
         holes = {"no text": empty, "only rare words": self._lacking(vectors) - empty}
-        return self._finished("text", f"{name} on {', '.join(self._columns)}", vectors, holes, placeholders=False)
+        return self._finished("text", f"{name} on {', '.join(self._columns)}", vectors, holes, name)
 
     def _image(self) -> Content:
         name = str(self.options.image_encoder or encoders.IMAGE_ENCODER)
@@ -167,9 +168,9 @@ class ContentReader:
         return self._finished("image", name, vectors, holes)
 
     def _finished(
-        self, name: str, origin: str, vectors: np.ndarray, holes: dict[str, int], placeholders: bool = True
+        self, name: str, origin: str, vectors: np.ndarray, holes: dict[str, int], text_encoder: str | None = None
     ) -> Content:
-        if placeholders and self.options.max_shared:
+        if self.options.max_shared and not text_encoder:
             groups = Modality(name, origin, vectors).equal_rows
             shared = (np.bincount(groups, self.known)[groups] > self.options.max_shared) & vectors.any(axis=1)
             if shared.any():
@@ -184,4 +185,4 @@ class ContentReader:
             reasons = ", ".join(f"{reason}: {count:,}" for reason, count in holes.items())
             hint = " --max_shared=0 keeps content that many items share." if "placeholder" in holes else ""
             raise UserError(f"No item is left with {name} content from {origin} ({reasons}).{hint}")
-        return Content(Modality(name, origin, vectors), holes)
+        return Content(Modality(name, origin, vectors), holes, text_encoder)

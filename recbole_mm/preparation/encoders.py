@@ -120,7 +120,7 @@ def encode_texts(
     return np.pad(vectors, ((1, 0), (0, 0)))[[rows[text] for text in texts]]
 
 
-def _image_features(model: "torch.nn.Module", inputs: Any, pooled: bool) -> "torch.Tensor":
+def _image_features(model: Any, inputs: Any, pooled: bool) -> "torch.Tensor":
     """The projected vector of a model like CLIP, else the pooled one, else the class token."""
     import torch
 

@@ -15,7 +15,7 @@ _PAIR_COLUMNS = ("user", "item", "domain", "rating", "time", "part")
 
 
 @dataclass(frozen=True)
-class Log:
+class SplitLog:
     events: pd.DataFrame  # in the file's order, with times in seconds where their unit can be told
     order: np.ndarray  # the events' positions by time
     pairs: pd.DataFrame  # the first positive event of each user and item, in the file's order
@@ -37,7 +37,7 @@ def _core_step(options: Options) -> str:
     return ", ".join(steps + ["shared users"] * options.only_shared_users)
 
 
-def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_noticed: bool) -> Log:
+def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_noticed: bool) -> SplitLog:
     """Under `global_time` the cuts come first, and the filters see and remove only what is before the first."""
     summary.split = split = _chosen_split(events, options, summary)
     weights = events.pop("weight").to_numpy()
@@ -85,4 +85,4 @@ def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_
             summary.cuts = events["time"].to_numpy()[cuts].tolist()
             ends = [spelt(cut, seconds is not None) for cut in summary.cuts]
             summary.inputs.append(f"  training ends at {ends[0]}, and validation at {ends[1]}")
-    return Log(events, order, pairs)
+    return SplitLog(events, order, pairs)

@@ -11,7 +11,18 @@ from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.staging import is_vacant
 from recbole_mm.preparation.writing import FORMAT
 
-_ABOUT = ("format", "prepared_with", "split", "cuts", "users", "items", "interactions", "modalities", "written")
+_ABOUT = (
+    "format",
+    "prepared_with",
+    "split",
+    "cuts",
+    "users",
+    "items",
+    "interactions",
+    "modalities",
+    "encoders",
+    "written",
+)
 
 
 def _config(folder: Path) -> Path:

@@ -6,7 +6,7 @@ from typing import Any
 from recbole_mm.io.escaping import write_csv
 from recbole_mm.io.files import write_text
 from recbole_mm.report.page import render
-from recbole_mm.report.scores import Run, metric_columns, results_table
+from recbole_mm.report.scores import Run, group_columns, metric_columns, results_table
 from recbole_mm.report.significance import reference_model, significance_table
 from recbole_mm.report.tables import Summary
 
@@ -15,7 +15,7 @@ def write_report(folder: Path, runs: list[Run], failures: dict[str, str]) -> dic
     results = results_table(runs)
     reference = reference_model(runs, results)
     tests = significance_table(runs, reference)
-    summary = Summary.create(runs, results, metric_columns(runs), tests, reference)
+    summary = Summary.create(runs, results, metric_columns(runs) + group_columns(runs), tests, reference)
     if failures:
         summary.protocol["Failed and left out"] = "; ".join(failures)
     write_csv(folder / "results.csv", results)

@@ -30,6 +30,14 @@ class Run:
         return columns({self._named(name): part for name, part in unflattened(self.result["test_result"]).items()})
 
     @property
+    def group_scores(self) -> dict[str, float]:
+        """For a log, the deciding metric in each group of its test period."""
+        metric = self.result["protocol"]["selected_by"].removeprefix("validation ")
+        by_domain = unflattened(self.result["test_groups"]) if "test_groups" in self.result else {}
+        named = {self._named(domain): groups for domain, groups in by_domain.items()}
+        return {f"{name} {metric}": metrics[metric] for name, metrics in columns(named).items() if metrics}
+
+    @property
     def train_seconds(self) -> float:
         """Building the model, and training it up to the chosen epoch."""
         seconds = self.result["seconds"]
@@ -47,17 +55,24 @@ class Run:
 def results_table(runs: list[Run]) -> pd.DataFrame:
     """One row a model and seed. A model that is trained once a domain has two runs in its row."""
     rows = pd.DataFrame(
-        {"model": run.label, "seed": run.result["seed"], **run.scores}
+        {"model": run.label, "seed": run.result["seed"], **run.scores, **run.group_scores}
         | {"valid_score": run.result["best_valid_score"], "train_seconds": round(run.train_seconds, 3)}
         | {"run": f"{run.folder.path.parent.name}/{run.folder.path.name}"}
         for run in runs
     )
-    rules = dict.fromkeys(metric_columns(runs), "first") | {"valid_score": "mean", "train_seconds": "sum"}
+    rules = dict.fromkeys(metric_columns(runs) + group_columns(runs), "first") | {
+        "valid_score": "mean",
+        "train_seconds": "sum",
+    }
     return rows.groupby(["model", "seed"], sort=False).agg(rules | {"run": " ".join}).reset_index()
 
 
 def metric_columns(runs: list[Run]) -> list[str]:
     return sorted(dict.fromkeys(name for run in runs for name in run.scores), key=lambda name: name.rpartition("/")[0])
+
+
+def group_columns(runs: list[Run]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.group_scores))
 
 
 def recall_by_popularity(runs: list[Run], groups: int = 5) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The table of means, and the protocol that stands above it, for a terminal, Markdown and LaTeX."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from tabulate import tabulate
 from recbole_mm.evaluation.query_metrics import is_better_lower
 from recbole_mm.io.domains import MAIN, unflattened
 from recbole_mm.io.escaping import latex, markdown, plain
-from recbole_mm.io.results import doubt_about_epoch
+from recbole_mm.io.results import GROUPS, doubt_about_epoch
 from recbole_mm.report.scores import Run
 from recbole_mm.report.significance import LEVEL
 
@@ -40,7 +41,7 @@ class Summary:
 
         def cell(model: str, column: str) -> Cell | None:
             mean, spread = means[column][model], spreads[column][model]
-            best = means[column].min() if is_better_lower(column.rpartition("/")[2]) else means[column].max()
+            best = means[column].min() if is_better_lower(re.split("[/ ]", column)[-1]) else means[column].max()
             spread = "" if pd.isna(spread) else f"{spread:.4f}"
             return None if pd.isna(mean) else Cell(f"{mean:.4f}", spread, mean == best, (model, column) in significant)
 
@@ -96,9 +97,10 @@ def _protocol(runs: list[Run]) -> dict[str, str]:
     seeds = ", ".join(map(str, dict.fromkeys(run.result["seed"] for run in runs)))
     trials = {run.label: run.trials for run in runs if not run.ablation_of}
     budgets = ", ".join(f"{label} {count}" for label, count in trials.items())
+    seeded = "" if rules["name"] == "time" else f" (split_seed {rules['split_seed']})"
     lines = {
         "Dataset": f"{whole['dataset']} ({_counts(whole['data'])})",
-        "Split": f"{rules['split']} (split_seed {rules['split_seed']}), the same for every model and seed",
+        "Split": f"{rules['split']}{seeded}, the same for every model and seed",
         "Candidates": f"{rules['candidates']}; masked at test: {rules['masked']} (protocol '{rules['name']}')",
         "Selection": f"epoch chosen by {rules['selected_by']}; each run is scored once on test",
         "Tuning": f"on validation only; trials: {budgets}" if any(trials.values()) else "none in this comparison",
@@ -106,6 +108,9 @@ def _protocol(runs: list[Run]) -> dict[str, str]:
     }
     if any(run.domain for run in runs):
         lines["Domains"] = "a single-domain model is trained on each domain alone; (joined) marks one trained on both"
+    if "question" in rules:
+        lines["Question"] = rules["question"]
+        lines["Groups"] = ". ".join(f"{name}: {meaning}" for name, meaning in GROUPS.items())
     if doubts := dict.fromkeys(f"for {run.label} {text}" for run in runs if (text := doubt_about_epoch(run.result))):
         lines["Convergence"] = "; ".join(doubts)
     return lines

@@ -1,78 +1,33 @@
-"""Conducting a run in its folder, from the data to `result.json`."""
+"""The course of a run: one model, or a pilot and then the final model."""
 
 import logging
-import platform
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
-import torch
-
-from recbole_mm import __version__, ops
 from recbole_mm.config.entry import restore_config, stored_settings
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.datasets.two_domains import Domains, open_dataset
-from recbole_mm.errors import OutOfMemory, UserError, shell_word
-from recbole_mm.evaluation.queries import describe_protocol
-from recbole_mm.io.files import write_json, write_yaml
-from recbole_mm.io.run_folder import FORMAT, RunFolder, fresh_folder, is_unused, locked, write_arrays
-from recbole_mm.models.contract import Model
-from recbole_mm.runs.outputs import item_content, model_vectors, ranking_arrays
-from recbole_mm.runs.reopening import check_data, score
-from recbole_mm.serving.store import write_content, write_vectors
-from recbole_mm.training import distributed
-from recbole_mm.training.experiment import Data, build_model, load_data
-from recbole_mm.training.footprint import check_footprint
-from recbole_mm.training.logs import logging_run, tracking
-from recbole_mm.training.processes import assisted
-from recbole_mm.training.trainer import create_trainer
+from recbole_mm.errors import UserError
+from recbole_mm.models.contract import Config
+from recbole_mm.runs.stage import check_unused, claimed, train_stage
+from recbole_mm.training.logs import logging_run
 
 logger = logging.getLogger(__name__)
 
 
-def _check_unused(path: str | Path | None, resume: bool) -> None:
-    if not (resume or path is None or is_unused(Path(path))):
-        raise UserError(f"{path} is not empty. Name another output_dir, or go on with that run with --resume={path}.")
+def stages(settings: Config) -> tuple[str | None, str]:
+    """The `holdout` of a run's pilot, if it has one, and that of its final model.
 
-
-@contextmanager
-def _claimed(config: RunConfig, output_dir: str | Path | None, resume: bool) -> Iterator[RunFolder]:
-    """The run's folder, for this process alone. An interruption gains a note on how to go on."""
-    folder = RunFolder(
-        output_dir or fresh_folder(config["checkpoint_dir"], f"{config['model']}-{Path(config['data_path']).name}")
-    )
-    with locked(folder.path):
-        _check_unused(folder.path, resume)
-        try:
-            yield folder
-        except torch.OutOfMemoryError as error:
-            raise OutOfMemory(
-                "The GPU is out of memory. Lower eval_batch_size or embedding_size, or set use_gpu=false."
-            ) from error
-        except (KeyboardInterrupt, OSError) as error:
-            if not is_unused(folder.path):
-                error.add_note(f"The run can go on with --resume={shell_word(folder.path)}")
-            raise
-
-
-def train_after_pilot(config: RunConfig, output_dir: str | Path | None, *, resume: bool = False) -> dict[str, Any]:
-    """Train on all the data, for as many epochs as were best in a pilot run that held the validation split out."""
-    _check_unused(output_dir, resume)
-    settings = stored_settings(config)
-    pilot = restore_config(settings | {"holdout": "valid"})
-    with logging_run(config["state"]):
-        logger.info("A pilot run chooses the number of epochs on validation. Setting epochs skips it.")
-        data = load_data(pilot, open_dataset(changed(config, {"holdout": "valid"})))
-    if not (data.valid and pilot["eval_step"]):
-        raise UserError("With holdout=none and no validation to choose the number of epochs by, set epochs.")
-    with _claimed(config, output_dir, resume) as folder:
-        found = train(pilot, folder.pilot, resume=True, dataset=data.dataset, test=False)
-    final = settings | {"holdout": "none", "epochs": found["best_epoch"], **found["chosen"]}
-    return train(restore_config(final), folder.path, resume=True)
+    A pilot chooses what needs validation for a model that trains on the validation split too: one that is deployed,
+    and one that is tested on a log, whose test period is predicted from all events before it.
+    """
+    if settings["holdout"] == "none":
+        return None if settings["exact_epochs"] else "valid", "none"
+    if settings["holdout"] == "both" and settings["protocol"] == "time":
+        return "both" if settings["eval_step"] else None, "test"
+    return None, settings["holdout"]
 
 
 def train(
@@ -80,122 +35,31 @@ def train(
     output_dir: str | Path | None,
     *,
     resume: bool = False,
-    dataset: Domains | None = None,
+    datasets: Mapping[str, Domains] | None = None,
     on_validation: Callable[[int, float], None] | None = None,
     test: bool = True,
 ) -> dict[str, Any]:
     """Run `config` in a folder.
 
     With `resume`, go on from whatever the folder holds of the same run. With `test=False`, stop before the test split
-    is touched and write no `result.json`; resuming later scores it. `dataset` is one already read, to share.
+    is touched and write no `result.json`; resuming later scores it. `datasets` has those already read, by `holdout`.
     """
-    _check_unused(output_dir, resume)
-    with ExitStack() as stack:
-        log = stack.enter_context(logging_run(config["state"]))
-        started = perf_counter()
-        settings = stored_settings(config)
-        last = RunFolder(output_dir).last if output_dir else None
-        config = stack.enter_context(assisted(config, last if last and last.exists() else None))
-        data = load_data(config, dataset)
-        logger.info("%s: %s", config["dataset"], _in_words(data.dataset.counts()))
-        loaded = perf_counter()
-        check_footprint(config, data.train.dataset)
-        model = build_model(config, data)
-        fingerprint = data.fingerprint(model)
-        seconds = {"load": loaded - started, "build": perf_counter() - loaded}
-
-        folder = stack.enter_context(_claimed(config, output_dir, resume))
-        if folder.manifest.exists():
-            check_data(folder, fingerprint, config)
-        if folder.best.exists() and not folder.last.exists():
-            raise UserError(f"{folder.last} is missing, so training cannot go on. The model is left as it is.")
-        stack.enter_context(tracking(settings, folder.path))
-        trainer = create_trainer(config, model, folder)
-        if folder.last.exists():
-            trainer.resume(folder.last, data.train)
-            logger.info("Resuming after epoch %d", trainer.start_epoch)
-        if trainer.start_epoch < trainer.epochs and not trainer.progress.stopped:
-            folder.result.unlink(missing_ok=True)  # a run that is extended is unfinished again
-        elif not trainer.progress.best_epoch:
-            raise UserError(
-                f"{folder.path} has no validated epoch to end with. Set epochs above {trainer.start_epoch}."
-            )
-        settings["epochs"] = max(settings["epochs"], trainer.start_epoch)  # so that they repeat what was trained
-        folder.write_manifest(
-            model=config["model"],
-            dataset=config["dataset"],
-            fingerprint=fingerprint,
-            servable=type(model).vectors is not Model.vectors,
-            settings=settings,
-        )
-        write_yaml(folder.config, settings)
-        write_json(folder.ids, model.id_maps)
-        log.write_to(folder.log)
-
-        parameters = sum(parameter.numel() for parameter in model.parameters())
-        logger.info(
-            "Training %s (%s parameters) on %s into %s",
-            config["model"],
-            f"{parameters:,}",
-            config["device"],
-            folder.path,
-        )
-        if (batch_size := data.train.config["train_batch_size"]) > config["train_batch_size"]:
-            logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{batch_size:,}")
-        trainer.fit(data.train, data.valid, show_progress=config["show_progress"], callback_fn=on_validation)
-
-        distributed.leave()
-        trainer.optimizer.state.clear()  # it is in the last checkpoint, and takes twice the model's memory
-        progress = trainer.progress
-        result = {
-            "format": FORMAT,
-            "model": config["model"],
-            "dataset": config["dataset"],
-            "seed": config["seed"],
-            "best_epoch": progress.best_epoch,
-            "chosen": progress.chosen,
-            "data": data.dataset.counts(),
-            "best_valid_score": trainer.best_valid_score if progress.best_valid_result else None,
-            "valid_score_bigger": config["valid_metric_bigger"],
-            "best_valid_result": progress.best_valid_result,
-            "test_result": score(trainer, data.test) if test else None,
-            "protocol": describe_protocol(config, data.dataset),
-            "modalities": [str(data.dataset.modalities()[name]) for name in fingerprint["modalities"]],
-            "parameters": parameters,
-            "fingerprint": fingerprint,
-            "versions": _versions(),
-            "device": f"{config['device']}, {torch.get_num_threads()} threads",
-            "seconds": seconds
-            | {f"{part}_epochs": _column(progress.epochs, f"{part}_seconds") for part in ("train", "valid")},
-            "epochs": progress.epochs,
-        }
-        if test:
-            if result["test_result"] and trainer.rankings:
-                write_arrays(folder.test_ranks, {name: ranking_arrays(r) for name, r in trainer.rankings.items()})
-            _write_for_serving(folder, model, data, fingerprint["modalities"])
-            write_json(folder.result, result)
-        return result | {"output_dir": str(folder.path)}
-
-
-def _write_for_serving(folder: RunFolder, model: Model, data: Data, modalities: Mapping[str, str]) -> None:
-    ops.release_freed_memory()
-    if vectors := model_vectors(model, data.dataset):
-        if modalities:
-            ops.release_freed_memory()
-            write_content(folder, item_content(data.dataset, modalities))
-        write_vectors(folder, vectors)
-
-
-def _column(records: list[dict[str, Any]], key: str) -> list[float]:
-    return [round(record[key], 4) for record in records if key in record]
-
-
-def _in_words(counts: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} ({_in_words(n)})" if isinstance(n, dict) else f"{n:,} {name}" for name, n in counts.items()
-    )
-
-
-def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "scipy", "pandas")}
-    return {"recbole_mm": __version__, "python": platform.python_version(), **libraries}
+    check_unused(output_dir, resume)
+    (first, last), settings, datasets = stages(config), stored_settings(config), dict(datasets or {})
+    final = changed(config, {"holdout": last})
+    if first is None:
+        return train_stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
+    with logging_run(config["state"]):
+        logger.info("A pilot chooses the number of epochs on validation, and the model is then trained on that too.")
+        dataset = datasets.pop(first, None) or open_dataset(changed(config, {"holdout": first}))
+    if not (len(dataset.build()[1]) and config["eval_step"]):
+        raise UserError("With holdout=none and no validation to choose the number of epochs by, set epochs.")
+    own = settings | {"holdout": first}
+    with claimed(config, output_dir, resume) as folder:
+        pilot = train_stage(restore_config(own), own, folder.pilot, True, dataset, on_validation, test=False)
+    del dataset
+    if not test:
+        return pilot | {"output_dir": str(folder.path)}
+    settings["epochs"] = own["epochs"]
+    final = restore_config(settings | {"holdout": last, "epochs": pilot["best_epoch"]})
+    return train_stage(final, settings, folder.path, True, datasets.get(last), pilot=pilot)

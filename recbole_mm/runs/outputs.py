@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 import torch
 
 from recbole_mm import ops
@@ -14,7 +13,7 @@ from recbole_mm.evaluation.ranking import Ranking
 from recbole_mm.io.atomic import read_cells
 from recbole_mm.io.cache import Arrays
 from recbole_mm.io.domains import MAIN
-from recbole_mm.io.layouts import read_seen
+from recbole_mm.models.base import popular_items
 from recbole_mm.models.contract import Model
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
@@ -31,8 +30,8 @@ def ranking_arrays(ranking: Ranking) -> Arrays:
         "users": queries.users,
         "items": ranking.items.astype(np.int32),
         "hits": ranking.hits,
-        "positive_offsets": queries.positives.indptr,
-        "positive_items": queries.positives.indices,
+        "positive_offsets": np.concatenate([[0], queries.n_positives.cumsum()]),
+        "positive_items": np.insert(queries.positives.indices, queries.positives.indptr[1:].repeat(queries.unknown), 0),
         "item_counts": np.bincount(trained, minlength=queries.train.item_num),
     }
 
@@ -41,11 +40,7 @@ def _known(dataset: Dataset) -> tuple[Ragged, np.ndarray]:
     """Each user's items and their splits, numbered without padding."""
     fields = dataset.uid_field, dataset.iid_field
     parts = [np.stack([part.inter_feat[field].numpy() for field in fields]) for part in (*dataset.build(), dataset)]
-    config, ids = dataset.config, dataset.id_maps().values()
-    for rows in read_seen(dataset.folder, dataset.dialect, config["benchmark_filename"], bool(config["val_interval"])):
-        # A film that was rated too low to train on has still been seen.
-        pairs = np.stack([pd.Index(side).get_indexer(rows[name]) for side, name in zip(ids, rows, strict=True)])
-        parts[FILTERED] = np.concatenate([parts[FILTERED], pairs[:, (pairs > 0).all(axis=0)]], axis=1)
+    parts[FILTERED] = np.concatenate([parts[FILTERED], dataset.seen()], axis=1)
     users, items = np.concatenate(parts, axis=1) - 1
     splits = np.arange(len(parts), dtype=np.int8).repeat([len(part[0]) for part in parts])
     _, firsts = np.unique(users * dataset.item_num + items, return_index=True)
@@ -60,7 +55,7 @@ def _links(links: ops.Links, users: np.ndarray, own: np.ndarray) -> Links:
     items, weights = numbers[links.items.cpu().numpy()[order[:-1]]], links.weights.cpu().numpy()[order[:-1]]
     is_own = items < len(own) - 1
     rows = Ragged(histories.pattern.offsets.cpu().numpy(), numbers[histories.cols.cpu().numpy()])
-    return Links(rows, items * is_own, weights * is_own, links.power)
+    return Links(rows, items * is_own, weights * is_own, links.power, histories.weights.cpu().numpy())
 
 
 @torch.no_grad()
@@ -77,7 +72,10 @@ def model_vectors(model: Model, dataset: Domains) -> dict[str, Vectors]:
             raise UserError("Training ended with vectors that are not finite. Lower learning_rate.")
         known, splits = _known(domain)
         history_map = fit_history_map(users, items, known.where(splits == TRAIN))
-        result[name] = Vectors(users, items, known, splits, history_map, _links(links, *rows) if links else None)
+        popular = popular_items(domain.build()[0])[1:]
+        result[name] = Vectors(
+            users, items, known, splits, history_map, popular, _links(links, *rows) if links else None
+        )
     return result
 
 

@@ -12,7 +12,7 @@ from recbole_mm.config import registry
 from recbole_mm.io.cache import digest
 
 _PACKAGE = Path(__file__).parents[1]
-_OF_EVERY_RUN = ("compat", "datasets", "evaluation", "ops", "training")
+_OF_EVERY_RUN = ("compat", "datasets", "evaluation", "ops", "serving", "training")
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 
 

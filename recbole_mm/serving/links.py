@@ -19,6 +19,7 @@ class Links:
     items: np.ndarray  # [rows, k]
     weights: np.ndarray  # [rows, k]
     power: float
+    shares: np.ndarray | None = None  # of each entry of `histories`, in place of n^-power
 
     def fits(self, n_users: int, n_items: int) -> bool:
         return bool(
@@ -26,16 +27,20 @@ class Links:
             and self.items.ndim == 2
             and self.items.shape == self.weights.shape
             and len(self.items) >= n_items
+            and (self.shares is None or self.shares.shape == self.histories.items.shape)
             and np.isfinite(self.weights).all()
             and ((self.items >= 0) & (self.items < n_items)).all()
         )
 
-    def _shares(self, owners: np.ndarray) -> np.ndarray:
-        return np.bincount(owners)[owners].astype(np.float32) ** np.float32(-self.power)
+    def _entries(self, users: np.ndarray) -> Entries:
+        owners, rows = self.histories.entries(users)
+        if self.shares is None:
+            return owners, rows, np.bincount(owners)[owners].astype(np.float32) ** np.float32(-self.power)
+        return owners, rows, Ragged(self.histories.offsets, self.shares).entries(users)[1]
 
     def scores(self, users: np.ndarray) -> Entries:
-        owners, rows = self.histories.entries(users)
-        values = self._shares(owners)[:, None] * self.weights[rows]
+        owners, rows, shares = self._entries(users)
+        values = shares[:, None] * self.weights[rows]
         return owners.repeat(self.items.shape[1]), self.items[rows].ravel(), values.ravel()
 
     def as_vectors(self, n_items: int) -> dict[str, Any]:
@@ -43,7 +48,7 @@ class Links:
         from scipy.sparse import csr_array
 
         n_users, (n_rows, k) = len(self.histories.offsets) - 1, self.items.shape
-        owners, rows = self.histories.entries(np.arange(n_users))
+        owners, rows, shares = self._entries(np.arange(n_users))
         items = csr_array((self.weights.ravel(), (self.items.ravel(), np.arange(n_rows).repeat(k))), (n_items, n_rows))
         items.eliminate_zeros()
-        return {"users": csr_array((self._shares(owners), (owners, rows)), (n_users, n_rows)), "items": items}
+        return {"users": csr_array((shares, (owners, rows)), (n_users, n_rows)), "items": items}

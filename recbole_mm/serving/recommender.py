@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -62,14 +63,19 @@ class Recommender:
         exclude: str = "known",
         allow: Ids | None = None,
         block: Ids | None = None,
+        unknown: str = "popular",
     ) -> Lists:
         """The best k items for each of `users`, or for every user.
 
+        A user whom the run does not know gets what is popular now, unless `unknown` is "error".
         `exclude` says which of a user's own items are left out: "known" (all), "train+valid", "train" or "none".
         """
-        rows = np.arange(len(self.user_ids)) if users is None else self._find("user", users)
-        names, offsets = [self.user_ids[row] for row in rows.tolist()], self.excluded("train").offsets
-        if untrained := [names[place] for place in np.flatnonzero(offsets[rows] == offsets[rows + 1])]:
+        if unknown not in ("popular", "error"):
+            raise UserError(f"unknown={unknown!r}: choose popular or error.")
+        names = self.user_ids if users is None else list(dict.fromkeys(map(str, as_list(users))))
+        is_known = np.array([name in self._numbers["user"] or unknown == "error" for name in names], bool)
+        rows, offsets = self._find("user", compress(names, is_known)), self.excluded("train").offsets
+        if untrained := [self.user_ids[row] for row in rows[offsets[rows] == offsets[rows + 1]]]:
             logger.warning(
                 "The model saw no interaction of the users %s, so their lists mean little. Pass a history instead.",
                 listing(map(repr, untrained), 3),
@@ -84,6 +90,13 @@ class Recommender:
             block,
             self.vectors.links,
         )
+        if not is_known.all():
+            strangers = list(compress(names, ~is_known))
+            logger.warning("%s unknown users get what is popular: %s.", f"{len(strangers):,}", listing(strangers, 3))
+            popular = np.pad(self.vectors.popular, (0, len(self.item_ids) - self._n_old_items))[:, None]
+            shared = self._search(np.ones((1, 1), np.float32), popular, k, None, None, allow, block)
+            places = np.where(is_known, is_known.cumsum() - 1, len(rows))
+            found = np.concatenate([found[0], shared[0]])[places], np.concatenate([found[1], shared[1]])[places]
         return Lists("user_id", names, self.item_ids, *found)
 
     def recommend_new(
@@ -108,7 +121,7 @@ class Recommender:
             queries[row] = self.history_vectors[items].mean(axis=0)
         hidden = Ragged.of(lists) if _last_split(exclude) >= store.TRAIN else None
         links = self.vectors.links and replace(
-            self.vectors.links, histories=Ragged.of([items[items < self._n_old_items] for items in lists])
+            self.vectors.links, shares=None, histories=Ragged.of([items[items < self._n_old_items] for items in lists])
         )
         found = self._search(queries, self.vectors.items, k, hidden, None, allow, block, links)
         return Lists("user_id", list(map(str, named)), self.item_ids, *found)

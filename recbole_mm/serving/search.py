@@ -55,7 +55,7 @@ def _top(scores: np.ndarray, k: int, depth: int) -> tuple[np.ndarray, np.ndarray
     """Deal the columns into groups of `depth`. The k groups with the largest maxima hold the k largest entries."""
     rows, n_groups = np.arange(len(scores))[:, None], scores.shape[1] // depth
     groups = _largest(scores.reshape(len(scores), depth, n_groups).max(axis=1), k)
-    columns = (groups[:, None, :] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), -1)
+    columns = (groups[:, None, :] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), depth * k)
     columns = columns[rows, _largest(scores.take(columns + rows * scores.shape[1]), k)]
     values = scores[rows, columns]
     order = np.lexsort((columns, -values))

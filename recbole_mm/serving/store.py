@@ -17,7 +17,7 @@ from recbole_mm.serving.search import Ragged
 
 TRAIN, VALID, TEST, FILTERED = range(4)
 
-_LINK_ARRAYS = ("link_offsets", "link_rows", "link_items", "link_weights", "link_power")
+_LINK_ARRAYS = ("link_offsets", "link_rows", "link_items", "link_weights", "link_power", "link_shares")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Vectors:
     known: Ragged  # each user's items
     splits: np.ndarray  # for each entry of `known`: TRAIN, VALID, TEST, or FILTERED if a filter left it out
     history_map: np.ndarray  # [2d + 1, d], see `new_users`
+    popular: np.ndarray  # [I], the scores for a user without a history
     links: Links | None = None
 
     def fits(self, ids: Mapping[str, list[str]]) -> bool:
@@ -38,6 +39,7 @@ class Vectors:
             and self.items.shape == (len(ids["items"]), width)
             and self.history_map.shape == (2 * width + 1, width)
             and all(array.dtype == np.float32 and np.isfinite(array).all() for array in (self.users, self.items))
+            and self.popular.shape == (len(self.items),)
             and self.known.fits(len(self.users), len(self.items))
             and self.splits.shape == self.known.items.shape
             and (self.links is None or self.links.fits(len(self.users), len(self.items)))
@@ -45,15 +47,22 @@ class Vectors:
 
 
 def _link_arrays(links: Links) -> dict[str, np.ndarray]:
-    arrays = links.histories.offsets, links.histories.items, links.items, links.weights, np.array(links.power)
-    return dict(zip(_LINK_ARRAYS, arrays, strict=True))
+    arrays = (
+        links.histories.offsets,
+        links.histories.items,
+        links.items,
+        links.weights,
+        np.array(links.power),
+        links.shares,
+    )
+    return {name: array for name, array in zip(_LINK_ARRAYS, arrays, strict=True) if array is not None}
 
 
 def _read_links(arrays: Mapping[str, np.ndarray], at: str) -> Links | None:
     if at + _LINK_ARRAYS[0] not in arrays:
         return None
-    offsets, rows, items, weights, power = (arrays[at + name] for name in _LINK_ARRAYS)
-    return Links(Ragged(offsets, rows), items, weights, float(power))
+    offsets, rows, items, weights, power = (arrays[at + name] for name in _LINK_ARRAYS[:-1])
+    return Links(Ragged(offsets, rows), items, weights, float(power), arrays.get(at + _LINK_ARRAYS[-1]))
 
 
 def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
@@ -65,6 +74,7 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
             "known_items": vectors.known.items,
             "known_splits": vectors.splits,
             "history_map": vectors.history_map,
+            "popular": vectors.popular,
         }
         | (_link_arrays(vectors.links) if vectors.links else {})
         for domain, vectors in domains.items()
@@ -106,7 +116,9 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
         users, items, splits, history_map = (
             arrays[at + name] for name in ("users", "items", "known_splits", "history_map")
         )
-        vectors = Vectors(users, items, known, splits, history_map, _read_links(arrays, at))
+        counts = np.bincount(known.items[splits == TRAIN], minlength=len(items))  # for format 1, which has no times
+        popular = arrays.get(f"{at}popular", (counts / counts.max()).astype(np.float32))
+        vectors = Vectors(users, items, known, splits, history_map, popular, _read_links(arrays, at))
         if not vectors.fits(ids):
             raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
     return vectors, ids

@@ -3,7 +3,7 @@
 import logging
 import random
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from recbole_mm import ops
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.datasets.domain_loaders import scored_domains
+from recbole_mm.evaluation.groups import group_metrics
 from recbole_mm.evaluation.queries import queries_of
 from recbole_mm.evaluation.ranking import Ranker, Ranking
 from recbole_mm.io.domains import MAIN, columns, flattened
@@ -153,7 +154,7 @@ class Trainer(EpochTrainer):
         return self.best_valid_score, self.best_valid_result
 
     def _report(self, record: dict[str, Any], bar: tqdm, verbose: bool) -> None:
-        line = ", ".join(f"{name} {value:.4g}" for name, value in record["losses"].items())
+        line = ", ".join(f"{name} {value:.4g}" for name, value in record["losses"].items()) or "fitted"
         status = f"loss {sum(record['losses'].values()):.4f}"
         if "valid_score" in record:
             status = f"{self.valid_metric} {record['valid_score']:.4f}"
@@ -233,6 +234,23 @@ class Trainer(EpochTrainer):
             for domain, metrics in results.items()
         }
         return flattened(rounded)
+
+    def groups(self, test_data: AbstractDataLoader) -> dict[str, Any]:
+        """After `evaluate` on a log's test period, its metrics by group."""
+        by_domain = {}
+        for name, (scorer, loader) in scored_domains(self.model, test_data).items():
+            groups = group_metrics(self.ranker, scorer, loader, self.rankings[name])
+            by_domain[name] = {group: metrics and self._rounded({MAIN: metrics}) for group, metrics in groups.items()}
+        return flattened(by_domain)
+
+    def adopt(self, chosen: Mapping[str, float]) -> None:
+        """Give the best epoch the values that a pilot chose for the model's `open_choices`."""
+        content = checkpoint.load(self.saved_model_file)
+        checkpoint.restore(self.model, content)
+        for name, value in chosen.items():
+            setattr(self.model, name, value)
+        self.progress.chosen = dict(chosen)
+        checkpoint.save(Path(self.saved_model_file), self, content["epoch"])
 
     def evaluate(
         self,

@@ -44,7 +44,7 @@ def _in_turn(jobs: list[Job], datasets: Datasets) -> Iterator[tuple[Job, Any]]:
     for job in jobs:
         config = restore_config(job.settings | {"state": "warning"})
         try:
-            yield job, train(config, job.folder.path, resume=True, dataset=datasets.get(job.settings))
+            yield job, train(config, job.folder.path, resume=True, datasets=datasets.of_stages(job.settings))
         except Exception as error:
             yield job, error
 
@@ -59,7 +59,7 @@ def _on_ray(jobs: list[Job], datasets: Datasets, cluster: Cluster) -> Iterator[t
     for job in jobs:
         dataset = datasets.get(job.settings)
         if id(dataset) not in stored:
-            stored[id(dataset)] = ray.put(dataset)
+            stored[id(dataset)] = ray.put(datasets.of_stages(job.settings))
         worker = Worker.create(job.settings["model"], cluster.node_id, share)
         running[task.remote(worker, job.settings, stored[id(dataset)], job.folder.path)] = job
     while running:

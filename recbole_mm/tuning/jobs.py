@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ from recbole_mm.datasets.two_domains import Domains, open_dataset
 from recbole_mm.errors import UserError
 from recbole_mm.io.cache import digest
 from recbole_mm.models.contract import Model
-from recbole_mm.runs.conduct import train
+from recbole_mm.runs.conduct import stages, train
 from recbole_mm.runs.source import source_digest
 from recbole_mm.training.logs import silenced
 from recbole_mm.tuning.cluster import Share, on_node
@@ -75,17 +75,25 @@ class Datasets:
 
     def get(self, settings: Values, config: RunConfig | None = None) -> Domains:
         """`config` is the user's own form of `settings`, with which the reading reports what it leaves unused."""
+        if config and config["holdout"] != "both":
+            raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
         model = registry.model_class(settings["model"])
         content = [settings["modalities"], settings["shuffle_modalities"]] if model.takes_content else None
         key = digest(data_settings(settings), content, model.is_cross_domain)
         if key not in self._read:
             dataset = open_dataset(config or restore_config(settings))
-            if not all(map(len, dataset.build())):
+            if settings["holdout"] == "both" and not all(map(len, dataset.build())):
                 raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
+            for part in dataset.domains.values():
+                part.seen()
             self._read[key] = dataset
         if content:
             self._read[key].modalities()
         return self._read[key]
+
+    def of_stages(self, settings: Values) -> dict[str, Domains]:
+        """All that a run reads, by `holdout`, so that it needs no file."""
+        return {holdout: self.get(settings | {"holdout": holdout}) for holdout in stages(settings) if holdout}
 
     def identity(self, settings: Values) -> dict[str, Any]:
         """All that decides the result of a run."""
@@ -128,7 +136,7 @@ class Worker:
         )
         return cls(home, share, own)
 
-    def train(self, settings: Values, dataset: Domains, folder: Path, **options: Any) -> dict[str, Any]:
+    def train(self, settings: Values, datasets: Mapping[str, Domains], folder: Path, **options: Any) -> dict[str, Any]:
         import ray
 
         torch.set_num_threads(self.share.cpus)
@@ -139,12 +147,12 @@ class Worker:
                 registry.add(self.own[0], Path(scratch, "defaults.yaml"))
             # Ray shows a worker only the GPU that it was given.
             config = restore_config(settings | {"gpu_id": 0, "use_gpu": self.share.gpus > 0})
-            for part in dataset.domains.values():
+            for part in (part for dataset in datasets.values() for part in dataset.domains.values()):
                 part.config["device"] = config["device"]
             if ray.get_runtime_context().get_node_id() == self.home:
-                return train(config, folder, resume=True, dataset=dataset, **options)
+                return train(config, folder, resume=True, datasets=datasets, **options)
             here = Path(scratch, "run")
-            result = train(config, here, dataset=dataset, **options)
+            result = train(config, here, datasets=datasets, **options)
             files = {path.relative_to(here).as_posix(): path.read_bytes() for path in here.rglob("*") if path.is_file()}
             ray.get(on_node(self.home, _receive).remote(folder, files))
             return result

@@ -55,7 +55,7 @@ def _run_trial(config: dict[str, Any], worker: Worker, base: Values, datasets: d
 
     try:
         dataset, folder = datasets[_content(settings)], Path(config["folder"])
-        result = worker.train(settings, dataset, folder, on_validation=report, test=False)
+        result = worker.train(settings, {"both": dataset}, folder, on_validation=report, test=False)
         if result["best_valid_score"] is None:
             raise UserError("No epoch was validated. Set eval_step to 1 or more.")
     except Exception as error:

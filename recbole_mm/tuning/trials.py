@@ -15,7 +15,7 @@ from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.domains import columns, unflattened
 from recbole_mm.io.escaping import write_csv
 from recbole_mm.io.files import read_json, write_json
-from recbole_mm.io.run_folder import RunFolder, fresh_folder, is_unused
+from recbole_mm.io.run_folder import fresh_folder, is_unused
 from recbole_mm.tuning.jobs import Datasets, progress
 from recbole_mm.tuning.options import SearchOptions
 from recbole_mm.tuning.space import MAX_TRIALS, Point, Range, Space
@@ -176,8 +176,8 @@ class Search:
         leader = self.leader()
         for other in self.trials:
             if other is not leader and other.status in ("finished", "stopped", "failed"):
-                RunFolder(self.run_folder(other)).last.unlink(missing_ok=True)
-                RunFolder(self.run_folder(other)).best.unlink(missing_ok=True)
+                for path in list(self.run_folder(other).rglob("*.pt")):
+                    path.unlink()
         metric = self.settings["valid_metric"].lower()
         outcome = trial.error or f"valid {metric} {trial.valid_score:.4f}, {trial.epochs} epochs"
         total = max(self.plan.n_trials, len(self.trials))

@@ -6,10 +6,12 @@ from typing import Any
 
 from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
-from recbole_mm.evaluation.queries import describe_protocol
+from recbole_mm.evaluation.protocol import describe_protocol
 from recbole_mm.io.files import check_output, read_json, write_json
 from recbole_mm.io.run_folder import FORMAT, RunFolder
+from recbole_mm.runs.conduct import stages
 from recbole_mm.runs.reopening import reopened, score, stored_config
+from recbole_mm.runs.result import tested
 from recbole_mm.training.logs import logging_run
 from recbole_mm.training.trainer import create_trainer
 
@@ -28,20 +30,26 @@ def evaluate(
     trained = folder.read_settings()
     if trained["holdout"] == "none":
         raise UserError(f"{folder.path} was trained on all of its data, so nothing is left to score it on.")
+    if (trained["protocol"] == "time") != (config["protocol"] == "time"):
+        raise UserError("Setting protocol: 'time' has a split of its own, so a run cannot change to it or from it.")
     if output is not None:
         check_output(Path(output), lambda path: "test_result" in (old := read_json(path)) and "epochs" not in old)
     with logging_run(config["state"]):
-        data, model = reopened(folder, config)
-        trainer = create_trainer(config, model, folder)
-        valid, test = (score(trainer, loader, load_best_model=False) for loader in (data.valid, data.test))
+        first, last = stages(config)
+        data, model = reopened(folder, final := changed(config, {"holdout": last}))
+        trainer = create_trainer(final, model, folder)
+        figures = {"best_valid_result": score(trainer, data.valid, False), **tested(trainer, data, False)}
+        validated = data
+        if first:
+            validated, pilot = reopened(RunFolder(folder.pilot), config)
+            figures["best_valid_result"] = score(create_trainer(config, pilot, folder), validated.valid, False)
     result = {
         "format": FORMAT,
         **{key: config[key] for key in ("model", "dataset", "seed")},
         "best_epoch": model.epoch,
         "data": data.dataset.counts(),
-        "best_valid_result": valid,
-        "test_result": test,
-        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), data.dataset),
+        **figures,
+        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), validated.dataset),
         "fingerprint": folder.read_manifest()["fingerprint"],
     }
     if output is not None:

@@ -182,5 +182,7 @@ def _write_domain(
             modalities[content.modality.name] = _coverage(content, users_of)
     domain = Domain(Counts.of(rows), dict(zip(PHASES, np.bincount(rows["part"]).tolist(), strict=True)), modalities)
     origins = {name: coverage.origin for name, coverage in modalities.items()}
-    writing.write_config(folder, settings, {**about, **asdict(domain.counts), "modalities": origins})
+    encoders = {content.modality.name: content.encoder for content in contents if content.encoder}
+    content_of = {"modalities": origins, "encoders": encoders}
+    writing.write_config(folder, settings, {**about, **asdict(domain.counts), **content_of})
     return domain

@@ -57,6 +57,7 @@ def recommend(
     exclude: str = "known",
     allow: Ids | Path | None = None,
     block: Ids | Path | None = None,
+    unknown: str = "popular",
     domain: str | None = None,
     new_items: Files | None = None,
     output: str | Path | None = None,
@@ -80,7 +81,7 @@ def recommend(
     elif (items := _listed(similar_to)) is not None:
         lists = recommender.similar(items, k, allow=allow, block=block)
     else:
-        lists = recommender.recommend(_listed(users), k, exclude=exclude, allow=allow, block=block)
+        lists = recommender.recommend(_listed(users), k, exclude=exclude, allow=allow, block=block, unknown=unknown)
     if output is not None:
         lists.write(output)
     return lists

@@ -6,7 +6,7 @@ from typing import Any
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.run_folder import RunFolder
-from recbole_mm.runs.conduct import train, train_after_pilot
+from recbole_mm.runs.conduct import train
 from recbole_mm.runs.reopening import stored_config
 
 
@@ -21,4 +21,8 @@ def resume(run: str | Path, config_dict: Mapping[str, Any] | None = None, **sett
     config = stored_config(RunFolder(folder.pilot) if in_pilot else folder, changes, ("epochs", "stopping_step"))
     if link := next((path for path in folder.path.rglob("*") if path.is_symlink()), None):
         raise UserError(f"{link} is a link, through which resuming could write outside the run folder. Remove it.")
-    return (train_after_pilot if in_pilot else train)(config, folder.path, resume=True)
+    if in_pilot and config["holdout"] == "valid":
+        config["holdout"] = "none"
+    elif config["holdout"] == "none" and "epochs" in changes:
+        config["exact_epochs"] = True
+    return train(config, folder.path, resume=True)

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from recbole_mm.config.entry import UserConfig
-from recbole_mm.runs.conduct import train, train_after_pilot
+from recbole_mm.runs.conduct import train
 
 
 def run(
@@ -25,8 +25,7 @@ def run(
     settings = dict(config_dict or {})
     output_dir = settings.pop("output_dir", output_dir)
     config = UserConfig(model, dataset, config_file_list, settings)
-    start = train_after_pilot if config["holdout"] == "none" and not config.sets_exact_epochs() else train
     if saved:
-        return start(config, output_dir)
+        return train(config, output_dir)
     with TemporaryDirectory() as scratch:
-        return start(config, scratch) | {"output_dir": None}
+        return train(config, scratch) | {"output_dir": None}

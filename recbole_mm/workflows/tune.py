@@ -60,7 +60,7 @@ def tune(
             if not best.result.is_file():
                 chosen = overridden(trials.settings, winner.params)
                 quiet = restore_config(chosen | {"state": "warning"})
-                train(quiet, best.path, resume=True, dataset=datasets.get(chosen))
+                train(quiet, best.path, resume=True, datasets=datasets.of_stages(chosen))
     return {
         "best_params": winner.params,
         "best_trial": winner.number,

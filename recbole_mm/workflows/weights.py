@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.multimodal.grcn import GRCN
+from recbole_mm.runs.conduct import stages
 from recbole_mm.runs.reopening import reopened, stored_config
 
 
@@ -21,7 +23,7 @@ def interaction_weights(run: str | Path, data_path: str | Path | None = None) ->
     config = stored_config(folder, {"data_path": str(data_path)} if data_path else {}, ())
     if not issubclass(config.model_class, GRCN):
         raise UserError(f"{folder.path} is a run of {config['model']}, which learns no weights for interactions.")
-    data, model = reopened(folder, config)
+    data, model = reopened(folder, changed(config, {"holdout": stages(config)[1]}))
     edges, ids = model.interactions, data.dataset.id_maps()
     to_user, to_item = (weights.cpu().numpy() for weights in model.interaction_weights())
     table = pd.DataFrame(

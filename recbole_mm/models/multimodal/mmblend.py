@@ -62,6 +62,8 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         self.register_buffer("average", self.embedding.detach().clone())
         self.graph = ops.bipartite(self.interactions)
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
+        is_all = config["negatives_from"] == "all"
+        self.pool = torch.arange(1, self.n_items, device=self.device) if is_all else self.interactions.cols.unique()
 
         self.item_graph = None
         self.link_weight = _LINK_WEIGHT if settings.link_weight is None else settings.link_weight
@@ -102,7 +104,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     def draw_negatives(self, n_groups: int) -> Tensor:
         """[groups, n_negatives]. The items are dealt out in turn, so that each is drawn about equally often."""
-        order = torch.randperm(self.n_items - 1, device=self.device) + 1
+        order = self.pool[torch.randperm(len(self.pool), device=self.device)]
         turns = torch.arange(n_groups * self.settings.n_negatives, device=self.device)
         return order[turns % len(order)].view(n_groups, -1)
 

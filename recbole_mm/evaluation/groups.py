@@ -1,0 +1,22 @@
+"""A log's test period, by kind of user and by question."""
+
+from typing import Any
+
+from recbole.data.dataloader import AbstractDataLoader
+
+from recbole_mm.datasets.domain_loaders import Scorer
+from recbole_mm.evaluation.queries import period_queries
+from recbole_mm.evaluation.ranking import Ranker, Ranking
+
+
+def group_metrics(ranker: Ranker, scorer: Scorer, loader: AbstractDataLoader, ranked: Ranking) -> dict[str, Any]:
+    """The metrics of each of `GROUPS`, or None if it has no user. `ranked` answers the run's own question."""
+    is_repeatable = loader.config["repeatable"]
+    other = ranker.rank(scorer, period_queries(loader, not is_repeatable))
+    new, repeats = (other, ranked) if is_repeatable else (ranked, other)
+    known = new.queries.users > 0
+    by_user = {
+        name: ranker.metrics(new.queries, new.items, new.hits, rows) if rows.any() else None
+        for name, rows in (("known_users", known), ("new_users", ~known))
+    }
+    return {"new_to_user": new.metrics, **by_user, "with_repeats": repeats.metrics}

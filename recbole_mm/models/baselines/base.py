@@ -1,0 +1,45 @@
+"""The base of baselines that are fitted at once, from events with their times and weights."""
+
+import numpy as np
+import torch
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from recbole_mm import ops
+from recbole_mm.models.base import EmbeddingModel, S, events_of
+from recbole_mm.models.contract import Config, TrainingData
+from recbole_mm.serving.clock import HALF_LIFE, decayed, popularity
+
+
+class Baseline(EmbeddingModel[S], GeneralRecommender):
+    """A subclass's `fit` fills `users` [U, d] and `items` [I, d], whose dot products are its scores."""
+
+    input_type = InputType.POINTWISE
+    takes_negatives = False
+    table_copies = 1
+    users: Tensor
+    items: Tensor
+
+    def __init__(self, config: Config, dataset: TrainingData, width: int = 1) -> None:
+        super().__init__(config, dataset)
+        self.events = events_of(dataset)
+        self.register_buffer("users", torch.ones(self.n_users, width))
+        self.register_buffer("items", torch.zeros(self.n_items, width))
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        return self.users, self.items
+
+    def popular(self, half_life: float | None = HALF_LIFE) -> Tensor:
+        return torch.from_numpy(popularity(self.events, self.n_items, half_life))[:, None].to(self.device)
+
+    def amounts(self, half_life: float | None) -> csr_array:
+        """[U, I]: the sum of each pair's decayed events."""
+        entries = self.events.users, self.events.items
+        return csr_array((decayed(self.events, half_life).astype(np.float32), entries), (self.n_users, self.n_items))
+
+    def graph_of(self, matrix: csr_array) -> ops.Graph:
+        entries = matrix.tocoo()
+        rows, cols = (torch.from_numpy(index).to(self.device, torch.long) for index in entries.coords)
+        return ops.Graph.from_edges(rows, cols, matrix.shape, torch.from_numpy(entries.data).to(self.device))

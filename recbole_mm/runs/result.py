@@ -1,0 +1,68 @@
+"""The content of `result.json`."""
+
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from recbole_mm import __version__
+from recbole_mm.evaluation.protocol import describe_protocol
+from recbole_mm.io.run_folder import FORMAT
+from recbole_mm.runs.reopening import score
+from recbole_mm.training.experiment import Data
+from recbole_mm.training.trainer import Trainer
+
+
+def _column(records: list[dict[str, Any]], key: str) -> list[float]:
+    return [round(record[key], 4) for record in records if key in record]
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "scipy", "pandas")}
+    return {"recbole_mm": __version__, "python": platform.python_version(), **libraries}
+
+
+def tested(trainer: Trainer, data: Data, load_best_model: bool = True) -> dict[str, Any]:
+    """The figures of the test split."""
+    result = {"test_result": score(trainer, data.test, load_best_model)}
+    return result | (
+        {"test_groups": trainer.groups(data.test)} if data.test and trainer.config["protocol"] == "time" else {}
+    )
+
+
+def trained(
+    trainer: Trainer, data: Data, fingerprint: Mapping[str, Any], seconds: Mapping[str, float]
+) -> dict[str, Any]:
+    """All that is known of a run before its test."""
+    config, progress = trainer.config, trainer.progress
+    times = {f"{part}_epochs": _column(progress.epochs, f"{part}_seconds") for part in ("train", "valid")}
+    return {
+        "format": FORMAT,
+        **{key: config[key] for key in ("model", "dataset", "seed")},
+        "best_epoch": progress.best_epoch,
+        "chosen": progress.chosen,
+        "data": data.dataset.counts(),
+        "best_valid_score": trainer.best_valid_score if progress.best_valid_result else None,
+        "valid_score_bigger": config["valid_metric_bigger"],
+        "best_valid_result": progress.best_valid_result,
+        "test_result": None,
+        "protocol": describe_protocol(config, data.dataset),
+        "modalities": [str(data.dataset.modalities()[name]) for name in fingerprint["modalities"]],
+        "parameters": sum(parameter.numel() for parameter in trainer.model.parameters()),
+        "fingerprint": fingerprint,
+        "versions": _versions(),
+        "device": f"{config['device']}, {torch.get_num_threads()} threads",
+        "seconds": {**seconds, **times},
+        "epochs": progress.epochs,
+    }
+
+
+def after_pilot(result: dict[str, Any], pilot: Mapping[str, Any]) -> dict[str, Any]:
+    """The validation of a run that was tested after a pilot is the pilot's."""
+    chosen = {"selected_by": pilot["protocol"]["selected_by"]}
+    if pilot["protocol"]["holdout"] != "both":
+        return result | {"protocol": result["protocol"] | {"selected_by": f"a pilot's {chosen['selected_by']}"}}
+    validation = {key: pilot[key] for key in ("best_valid_score", "best_valid_result", "epochs", "protocol")}
+    return result | validation | {"data": result["data"] | {key: pilot["data"][key] for key in ("train", "valid")}}

@@ -1,0 +1,151 @@
+"""Training one model in its folder, from the data to `result.json`."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from recbole_mm import ops
+from recbole_mm.config.layers import RunConfig
+from recbole_mm.config.merging import Values
+from recbole_mm.datasets.two_domains import Domains
+from recbole_mm.errors import OutOfMemory, UserError, shell_word
+from recbole_mm.io.files import write_json, write_yaml
+from recbole_mm.io.run_folder import RunFolder, fresh_folder, is_unused, locked, write_arrays
+from recbole_mm.models.contract import Model
+from recbole_mm.runs.outputs import item_content, model_vectors, ranking_arrays
+from recbole_mm.runs.reopening import check_data
+from recbole_mm.runs.result import after_pilot, tested, trained
+from recbole_mm.serving.store import write_content, write_vectors
+from recbole_mm.training import distributed
+from recbole_mm.training.experiment import Data, build_model, load_data
+from recbole_mm.training.footprint import check_footprint
+from recbole_mm.training.logs import logging_run, tracking
+from recbole_mm.training.processes import assisted
+from recbole_mm.training.trainer import create_trainer
+
+logger = logging.getLogger(__name__)
+
+
+def check_unused(path: str | Path | None, resume: bool) -> None:
+    if not (resume or path is None or is_unused(Path(path))):
+        raise UserError(f"{path} is not empty. Name another output_dir, or go on with that run with --resume={path}.")
+
+
+@contextmanager
+def claimed(config: RunConfig, output_dir: str | Path | None, resume: bool) -> Iterator[RunFolder]:
+    """The run's folder, for this process alone. An interruption gains a note on how to go on."""
+    folder = RunFolder(
+        output_dir or fresh_folder(config["checkpoint_dir"], f"{config['model']}-{Path(config['data_path']).name}")
+    )
+    with locked(folder.path):
+        check_unused(folder.path, resume)
+        try:
+            yield folder
+        except torch.OutOfMemoryError as error:
+            raise OutOfMemory(
+                "The GPU is out of memory. Lower eval_batch_size or embedding_size, or set use_gpu=false."
+            ) from error
+        except (KeyboardInterrupt, OSError) as error:
+            if not is_unused(folder.path):
+                error.add_note(f"The run can go on with --resume={shell_word(folder.path)}")
+            raise
+
+
+def train_stage(
+    config: RunConfig,
+    settings: Values,
+    output_dir: str | Path | None,
+    resume: bool,
+    dataset: Domains | None,
+    on_validation: Callable[[int, float], None] | None = None,
+    test: bool = True,
+    pilot: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Train one model under `config`, in a folder that records the `settings` of the whole run."""
+    with ExitStack() as stack:
+        log = stack.enter_context(logging_run(config["state"]))
+        started = perf_counter()
+        last = RunFolder(output_dir).last if output_dir else None
+        config = stack.enter_context(assisted(config, last if last and last.exists() else None))
+        data = load_data(config, dataset)
+        logger.info("%s: %s", config["dataset"], _in_words(data.dataset.counts()))
+        loaded = perf_counter()
+        check_footprint(config, data.train.dataset)
+        model = build_model(config, data)
+        fingerprint = data.fingerprint(model)
+        seconds = {"load": loaded - started, "build": perf_counter() - loaded}
+
+        folder = stack.enter_context(claimed(config, output_dir, resume))
+        if folder.manifest.exists():
+            check_data(folder, fingerprint, config)
+        if folder.best.exists() and not folder.last.exists():
+            raise UserError(f"{folder.last} is missing, so training cannot go on. The model is left as it is.")
+        stack.enter_context(tracking(settings, folder.path))
+        trainer = create_trainer(config, model, folder)
+        if folder.last.exists():
+            trainer.resume(folder.last, data.train)
+            logger.info("Resuming after epoch %d", trainer.start_epoch)
+        if trainer.start_epoch < trainer.epochs and not trainer.progress.stopped:
+            folder.result.unlink(missing_ok=True)  # a run that is extended is unfinished again
+        elif not trainer.progress.best_epoch:
+            raise UserError(
+                f"{folder.path} has no validated epoch to end with. Set epochs above {trainer.start_epoch}."
+            )
+        settings["epochs"] = max(settings["epochs"], trainer.start_epoch)  # so that they repeat what was trained
+        folder.write_manifest(
+            model=config["model"],
+            dataset=config["dataset"],
+            fingerprint=fingerprint,
+            servable=type(model).vectors is not Model.vectors,
+            settings=settings,
+        )
+        write_yaml(folder.config, settings)
+        write_json(folder.ids, model.id_maps)
+        log.write_to(folder.log)
+
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        logger.info(
+            "Training %s (%s parameters) on %s into %s",
+            config["model"],
+            f"{parameters:,}",
+            config["device"],
+            folder.path,
+        )
+        if (batch_size := data.train.config["train_batch_size"]) > config["train_batch_size"]:
+            logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{batch_size:,}")
+        for name, value in pilot["chosen"].items() if pilot else ():
+            setattr(model, name, value)
+        trainer.fit(data.train, data.valid, show_progress=config["show_progress"], callback_fn=on_validation)
+
+        distributed.leave()
+        trainer.optimizer.state.clear()  # it is in the last checkpoint, and takes twice the model's memory
+        if pilot and pilot["chosen"]:
+            trainer.adopt(pilot["chosen"])
+        result = trained(trainer, data, fingerprint, seconds)
+        if test:
+            result = (after_pilot(result, pilot) if pilot else result) | tested(trainer, data)
+            if result["test_result"] and trainer.rankings:
+                write_arrays(folder.test_ranks, {name: ranking_arrays(r) for name, r in trainer.rankings.items()})
+            _write_for_serving(folder, model, data, fingerprint["modalities"])
+            write_json(folder.result, result)
+        return result | {"output_dir": str(folder.path)}
+
+
+def _write_for_serving(folder: RunFolder, model: Model, data: Data, modalities: Mapping[str, str]) -> None:
+    ops.release_freed_memory()
+    if vectors := model_vectors(model, data.dataset):
+        if modalities:
+            ops.release_freed_memory()
+            write_content(folder, item_content(data.dataset, modalities))
+        write_vectors(folder, vectors)
+
+
+def _in_words(counts: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name} ({_in_words(n)})" if isinstance(n, dict) else f"{n:,} {name}" for name, n in counts.items()
+    )

@@ -1,0 +1,88 @@
+"""Sparse item-to-item tables [I, I]. Row j holds at most `WIDTH` items that j speaks for, and never j itself."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse import csr_array, diags_array, vstack
+
+from recbole_mm.serving.events import Events
+
+WIDTH = 100
+
+_PRODUCTS_PER_BLOCK = 1 << 21
+_STEPS = 5
+
+
+def strongest(table: csr_array, k: int = WIDTH, start: int = 0) -> csr_array:
+    """Each row's k largest entries off the diagonal, for positive entries and rows that are numbered from `start`."""
+    rows = np.arange(table.shape[0]).repeat(np.diff(table.indptr))
+    values = np.where(rows + start == table.indices, 0, table.data).astype(np.float32)
+    order = (rows << 32 | ~values.view(np.uint32)).argsort(stable=True)  # positive floats sort as their bits do
+    kept = order[(np.arange(len(rows)) - table.indptr[rows] < k) & (values[order] > 0)]
+    return csr_array((values[kept], (rows[kept], table.indices[kept])), table.shape)
+
+
+def product(left: csr_array, right: csr_array) -> csr_array:
+    """`strongest(left @ right)`, in bounded memory."""
+    work = left.astype(bool) @ np.diff(right.indptr).astype(np.int64)
+    bounds = [*np.unique(work.cumsum() // _PRODUCTS_PER_BLOCK, return_index=True)[1], len(work)]
+    return vstack([strongest(left[a:b] @ right, start=a) for a, b in pairwise(bounds)], format="csr")
+
+
+def _damping(sums: np.ndarray) -> csr_array:
+    return diags_array(np.where(sums > 0, sums, 1).astype(np.float32) ** -0.5, format="csr")
+
+
+def _normalized(table: csr_array, prior: float = 0) -> csr_array:
+    scale = _damping(table.sum(axis=1) + prior)
+    return scale @ table @ scale
+
+
+def ease(
+    taken: csr_array, activity: np.ndarray, ridge: float | None = None, limit: int = 4000, k: int = WIDTH
+) -> csr_array:
+    """B = I - P / diag(P) with P = (X^T X + ridge I)^-1 (Steck 2019), among the `limit` items of most `activity`.
+
+    X is `taken` [U, I]. The ridge defaults to three times the popularity of the average interaction's item.
+    """
+    active = np.argsort(-activity, stable=True)[:limit]
+    columns = taken[:, active].astype(np.float32)
+    gram = (columns.T @ columns).toarray()
+    counts = gram.diagonal()
+    np.fill_diagonal(gram, counts + (ridge or max(50, 3 * counts @ counts / max(counts.sum(), 1))))
+    weights = linalg.inv(gram, overwrite_a=True, assume_a="pos")
+    weights /= -weights.diagonal()
+    np.fill_diagonal(weights, 0)
+    k = min(k, len(active))
+    kept = np.stack([np.abs(row).argpartition(-k)[-k:].copy() for row in weights])
+    values = np.take_along_axis(weights, kept, axis=1).ravel()
+    return csr_array((values, (active.repeat(k), active[kept].ravel())), (taken.shape[1],) * 2)
+
+
+def together(taken: csr_array) -> csr_array:
+    """C_ji = (n_j n_i)^-1/2 * sum over the users u who have both j and i of n_u^-1/2."""
+    scaled = taken @ _damping(taken.sum(axis=0))
+    return product(scaled.T.tocsr(), _damping(taken.sum(axis=1)) @ scaled)
+
+
+def alike(neighbours: Iterable[tuple[np.ndarray, float]], n_items: int) -> csr_array:
+    """norm(K + K^T), where an item's r-th neighbour in a modality adds share / sqrt(r) to K. Padding is negative."""
+    table = csr_array((n_items, n_items), dtype=np.float32)
+    for lists, share in neighbours:
+        others = (lists >= 0) & (lists != np.arange(n_items)[:, None])
+        ranks = others.cumsum(axis=1)[others]
+        table += csr_array((share / np.sqrt(ranks), (others.nonzero()[0], lists[others])), table.shape)
+    return strongest(_normalized(table + table.T))
+
+
+def following(events: Events, weights: np.ndarray, n_items: int) -> csr_array:
+    """norm(T + T^T / 2), where an event of i that comes s <= 5 events after one of j adds its weight / s to T_ji."""
+    table = csr_array((n_items, n_items), dtype=np.float32)
+    for step in range(1, _STEPS + 1):
+        later = step + np.flatnonzero(
+            (events.users[step:] == events.users[:-step]) & (events.items[step:] != events.items[:-step])
+        )
+        table += csr_array((weights[later] / step, (events.items[later - step], events.items[later])), table.shape)
+    return strongest(_normalized(table + table.T / 2, prior=1))
