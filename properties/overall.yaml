@@ -7,6 +7,7 @@ stopping_step: 20
 train_batch_size: 2048
 max_steps_per_epoch: ~       # the batch grows to keep to this; setting train_batch_size alone turns it off
 negatives_from: trained      # trained | all: the items that training draws negatives from
+second_stage: false          # rank the best items again with a small scorer that is fitted on validation
 lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs
 
 modalities: ~                # unset: all that the folder has

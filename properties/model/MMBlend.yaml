@@ -8,6 +8,7 @@ n_negatives: 64
 n_links: 30                  # for each item, the items that users most often have with it
 link_weight: ~               # unset: chosen on validation; 0 leaves a plain dot product
 averaging: 0.98              # the share of the moving average that a step keeps
+second_stage: true
 learner: adamw
 learning_rate: 1.0e-2
 weight_decay: 0.6

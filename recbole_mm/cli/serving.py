@@ -55,7 +55,7 @@ def _add_recommend_arguments(parser: ArgumentParser) -> None:
         "--unknown",
         choices=("popular", "error"),
         default="popular",
-        help="what an unknown user gets (default: popular)",
+        help="an unknown user gets what is popular, and a history's unknown item is skipped; or error",
     )
     _add_catalogue(parser, "target")
     output = parser.add_mutually_exclusive_group()
@@ -95,6 +95,8 @@ def _export(arguments: Namespace) -> None:
             f"Wrote {size['users']:,} users and {size['items']:,} items, {size['width']} numbers each, "
             f"to {Path(arguments.output, labelled(domain, ''))}"
         )
+    if content["second_stage_left_out"]:
+        print("These are the first stage's vectors. `recommend` ranks their best items again, so its lists differ.")
 
 
 def _add_evaluate_arguments(parser: ArgumentParser) -> None:

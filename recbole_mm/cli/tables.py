@@ -16,6 +16,10 @@ def result_table(result: dict[str, Any]) -> str:
             rows.append({"": split if domain == MAIN else f"{split} {domain}", **metrics})
     for domain, groups in unflattened(result["test_groups"]).items() if "test_groups" in result else ():
         rows += [{"": f"  {labelled(domain, name)}", **metrics} for name, metrics in groups.items() if metrics]
+    for domain, metrics in (
+        unflattened(result["first_stage_test_result"]).items() if "first_stage_test_result" in result else ()
+    ):
+        rows.append({"": f"{labelled(domain, 'test')}, first stage alone", **metrics})
     protocol = result["protocol"]
     lines = [f"{result['model']} on {result['dataset']}, seed {result['seed']}, epoch {result['best_epoch']}"]
     if rows:
@@ -24,6 +28,8 @@ def result_table(result: dict[str, Any]) -> str:
             f"Protocol '{protocol['name']}'. Split: {protocol['split']}. Candidates: {protocol['candidates']}.",
             f"Masked at test: {protocol['masked']}. Epoch chosen by {protocol['selected_by']}.",
         ]
+        if "first_stage_best_valid_result" in result:
+            lines.append("The second stage is fitted on validation, whose figures are therefore out of fold.")
         if "question" in protocol:
             lines.append(f"Question: {protocol['question']}.")
             lines += [f"  {name}: {meaning}" for name, meaning in GROUPS.items() if "test_groups" in result]

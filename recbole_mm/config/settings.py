@@ -173,6 +173,7 @@ class RunSettings(Settings):
     split_seed: Seed
     valid_share: Annotated[float, Field(ge=0, lt=1)]
     holdout: Literal["both", "valid", "test", "none"]
+    second_stage: bool
     exact_epochs: bool | None
     negatives_from: Literal["trained", "all"]
     protocol: Literal["recbole", "paper", "time"]

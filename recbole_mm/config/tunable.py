@@ -19,6 +19,7 @@ _TRAINING = {
     "lr_decay",
     "max_steps_per_epoch",
     "nproc",
+    "second_stage",
     "negatives_from",
     "MAX_ITEM_LIST_LENGTH",
     "seed",

@@ -7,12 +7,15 @@ from recbole.data.dataloader import AbstractDataLoader
 from recbole_mm.datasets.domain_loaders import Scorer
 from recbole_mm.evaluation.queries import period_queries
 from recbole_mm.evaluation.ranking import Ranker, Ranking
+from recbole_mm.serving.second_stage import SecondStage
 
 
-def group_metrics(ranker: Ranker, scorer: Scorer, loader: AbstractDataLoader, ranked: Ranking) -> dict[str, Any]:
+def group_metrics(
+    ranker: Ranker, scorer: Scorer, loader: AbstractDataLoader, ranked: Ranking, second: SecondStage | None
+) -> dict[str, Any]:
     """The metrics of each of `GROUPS`, or None if it has no user. `ranked` answers the run's own question."""
     is_repeatable = loader.config["repeatable"]
-    other = ranker.rank(scorer, period_queries(loader, not is_repeatable))
+    other = ranker.rank(scorer, period_queries(loader, not is_repeatable), second)
     new, repeats = (other, ranked) if is_repeatable else (ranked, other)
     known = new.queries.users > 0
     by_user = {

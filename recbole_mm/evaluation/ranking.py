@@ -19,6 +19,7 @@ from recbole_mm.datasets.loaders import AUTOMATIC_BATCH
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.queries import Queries
 from recbole_mm.models.base import EmbeddingModel
+from recbole_mm.serving.second_stage import SecondStage
 
 _SCORES_PER_BATCH = {"cpu": 1 << 22, "cuda": 1 << 27}
 _QUERIES_PER_BATCH = 192  # with fewer, a matrix product is bound by reading the items
@@ -41,6 +42,17 @@ def _entries(matrix: csr_array, start: int, stop: int, device: torch.device) -> 
     )
 
 
+def _rescored(second: SecondStage, scores: Tensor, queries: Queries, rows: slice, k: int) -> Tensor:
+    """The second stage's scores for its candidates. All other items follow them, in the model's order."""
+    first, users = scores.float().numpy(force=True), queries.users[rows]
+    first[users <= 0] = 0
+    hidden = None if queries.hidden is None else queries.hidden[rows, 1:].nonzero()
+    items, values = second.rescore(users, first[:, 1:], k, hidden)
+    first += values.min(1, where=items >= 0, initial=0, keepdims=True) - first.max(1, keepdims=True) - 1
+    np.put_along_axis(first, items + 1, values, axis=1)
+    return torch.from_numpy(first).to(scores.device)
+
+
 class Ranker:
     """Gives the numbers of RecBole's `Trainer.evaluate` for every ranking metric."""
 
@@ -48,7 +60,7 @@ class Ranker:
         self.config, self.device = config, config["device"]
         self.evaluator = Evaluator(changed(config, {"metric_decimal_place": 15}))
 
-    def _scores(self, model: Scorer, queries: Queries, start: int, stop: int) -> Tensor:
+    def _scores(self, model: Scorer, queries: Queries, start: int, stop: int, second: SecondStage | None) -> Tensor:
         """Scores [batch, I], with -inf for all that may not be ranked."""
         users = torch.from_numpy(queries.users[start:stop].clip(min=0)).to(self.device)
         shape = (len(users), queries.positives.shape[1])
@@ -57,6 +69,8 @@ class Ranker:
             scores = (
                 model.full_sort_predict(Interaction({queries.train.uid_field: users})).to(self.device).reshape(shape)
             )
+            if second:
+                scores = _rescored(second, scores, queries, slice(start, stop), max(self.config["topk"]))
             if allowed:
                 scores = torch.full_like(scores, -math.inf).index_put_(allowed, scores[allowed])
         except NotImplementedError:
@@ -68,7 +82,7 @@ class Ranker:
                 scores[row, item] = model.predict(
                     Interaction({queries.train.uid_field: users[row], queries.train.iid_field: item})
                 ).flatten()
-        if queries.popular is not None:
+        if queries.popular is not None and not second:
             scores[users == 0] = torch.from_numpy(queries.popular).to(scores)
         scores[:, 0] = -math.inf
         if queries.hidden is not None:
@@ -87,18 +101,18 @@ class Ranker:
         return max(1, scores // n_items)
 
     @torch.no_grad()
-    def rank(self, model: Scorer, queries: Queries) -> Ranking:
+    def rank(self, model: Scorer, queries: Queries, second: SecondStage | None = None) -> Ranking:
         """Rank with a model that is in evaluation mode."""
         n_queries, n_items = queries.positives.shape
         k = max(self.config["topk"])
         if k >= n_items:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
         collector = Collector(self.config)
-        step = self._queries_per_batch(n_items)
+        step = min(self._queries_per_batch(n_items), _QUERIES_PER_BATCH if second else n_queries)
         values = torch.empty((n_queries, k), device=self.device)
         items = torch.empty_like(values, dtype=torch.long)
         for start in range(0, n_queries, step):
-            scores = self._scores(model, queries, start, start + step)
+            scores = self._scores(model, queries, start, start + step, second)
             if collector.register.need("rec.meanrank"):  # needs the whole order, so RecBole collects it
                 collector.eval_batch_collect(
                     scores, None, *_entries(queries.positives, start, start + step, self.device)

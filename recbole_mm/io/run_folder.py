@@ -88,6 +88,8 @@ class RunFolder:
         self.test_ranks = self.path / "test_ranks.npz"
         self.vectors = self.path / "vectors.npz"
         self.content = self.path / "content.npz"
+        self.scorers = self.path / "scorers.npz"
+        self.signals = self.path / "signals.npz"
         self.pilot = self.path / _PILOT
 
     def write_manifest(self, **content: Any) -> None:

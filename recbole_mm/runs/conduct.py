@@ -24,7 +24,8 @@ def stages(settings: Config) -> tuple[str | None, str]:
     and one that is tested on a log, whose test period is predicted from all events before it.
     """
     if settings["holdout"] == "none":
-        return None if settings["exact_epochs"] else "valid", "none"
+        needs_labels = settings["second_stage"] and settings["eval_step"]
+        return None if settings["exact_epochs"] and not needs_labels else "valid", "none"
     if settings["holdout"] == "both" and settings["protocol"] == "time":
         return "both" if settings["eval_step"] else None, "test"
     return None, settings["holdout"]
@@ -50,9 +51,12 @@ def train(
     if first is None:
         return train_stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
     with logging_run(config["state"]):
-        logger.info("A pilot chooses the number of epochs on validation, and the model is then trained on that too.")
+        logger.info("A pilot makes the choices that need validation, and the model is then trained on that too.")
         dataset = datasets.pop(first, None) or open_dataset(changed(config, {"holdout": first}))
+    is_exact = last == "none" and config["exact_epochs"]
     if not (len(dataset.build()[1]) and config["eval_step"]):
+        if is_exact:
+            return train_stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
         raise UserError("With holdout=none and no validation to choose the number of epochs by, set epochs.")
     own = settings | {"holdout": first}
     with claimed(config, output_dir, resume) as folder:
@@ -60,6 +64,7 @@ def train(
     del dataset
     if not test:
         return pilot | {"output_dir": str(folder.path)}
-    settings["epochs"] = own["epochs"]
-    final = restore_config(settings | {"holdout": last, "epochs": pilot["best_epoch"]})
+    if not is_exact:
+        settings["epochs"] = own["epochs"]
+        final = restore_config(settings | {"holdout": last, "epochs": pilot["best_epoch"]})
     return train_stage(final, settings, folder.path, True, datasets.get(last), pilot=pilot)

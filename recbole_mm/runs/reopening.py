@@ -64,7 +64,7 @@ def reopened(folder: RunFolder, config: RunConfig) -> tuple[Data, Model]:
     return data, model
 
 
-def score(trainer: Trainer, loader: AbstractDataLoader, load_best_model: bool = True) -> dict[str, Any] | None:
+def score(trainer: Trainer, loader: AbstractDataLoader) -> dict[str, Any] | None:
     """`trainer.evaluate`. Freshly sampled negatives depend on `split_seed` alone, not on what ran before."""
     np.random.seed(trainer.config["split_seed"])
-    return trainer.evaluate(loader, load_best_model)
+    return trainer.evaluate(loader, load_best_model=False)

@@ -6,11 +6,14 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from recbole.data.dataloader import AbstractDataLoader
 
 from recbole_mm import __version__
 from recbole_mm.evaluation.protocol import describe_protocol
 from recbole_mm.io.run_folder import FORMAT
 from recbole_mm.runs.reopening import score
+from recbole_mm.runs.second_stage import SecondStages
+from recbole_mm.serving.second_stage import SecondStage
 from recbole_mm.training.experiment import Data
 from recbole_mm.training.trainer import Trainer
 
@@ -24,12 +27,27 @@ def _versions() -> dict[str, str]:
     return {"recbole_mm": __version__, "python": platform.python_version(), **libraries}
 
 
-def tested(trainer: Trainer, data: Data, load_best_model: bool = True) -> dict[str, Any]:
+def _with_stages(
+    key: str, trainer: Trainer, loader: AbstractDataLoader, second: Mapping[str, SecondStage]
+) -> dict[str, Any]:
+    trainer.second = {}
+    figures = {key: score(trainer, loader)}
+    if not (second and loader):
+        return figures
+    trainer.second = second
+    return {key: score(trainer, loader), f"first_stage_{key}": figures[key]}
+
+
+def validated(trainer: Trainer, data: Data, second: SecondStages | None) -> dict[str, Any]:
+    """The figures of the validation split."""
+    return _with_stages("best_valid_result", trainer, data.valid, second.out_of_fold if second else {})
+
+
+def tested(trainer: Trainer, data: Data, second: SecondStages | None) -> dict[str, Any]:
     """The figures of the test split."""
-    result = {"test_result": score(trainer, data.test, load_best_model)}
-    return result | (
-        {"test_groups": trainer.groups(data.test)} if data.test and trainer.config["protocol"] == "time" else {}
-    )
+    result = _with_stages("test_result", trainer, data.test, second.whole if second else {})
+    has_groups = data.test and trainer.config["protocol"] == "time"
+    return result | ({"test_groups": trainer.groups(data.test)} if has_groups else {})
 
 
 def trained(
@@ -64,5 +82,5 @@ def after_pilot(result: dict[str, Any], pilot: Mapping[str, Any]) -> dict[str, A
     chosen = {"selected_by": pilot["protocol"]["selected_by"]}
     if pilot["protocol"]["holdout"] != "both":
         return result | {"protocol": result["protocol"] | {"selected_by": f"a pilot's {chosen['selected_by']}"}}
-    validation = {key: pilot[key] for key in ("best_valid_score", "best_valid_result", "epochs", "protocol")}
+    validation = {key: value for key, value in pilot.items() if "best_valid" in key or key in ("epochs", "protocol")}
     return result | validation | {"data": result["data"] | {key: pilot["data"][key] for key in ("train", "valid")}}

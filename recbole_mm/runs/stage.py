@@ -19,10 +19,11 @@ from recbole_mm.io.run_folder import RunFolder, fresh_folder, is_unused, locked,
 from recbole_mm.models.contract import Model
 from recbole_mm.runs.outputs import item_content, model_vectors, ranking_arrays
 from recbole_mm.runs.reopening import check_data
-from recbole_mm.runs.result import after_pilot, tested, trained
+from recbole_mm.runs.result import after_pilot, tested, trained, validated
+from recbole_mm.runs.second_stage import SecondStages, takes_second_stage
 from recbole_mm.serving.store import write_content, write_vectors
 from recbole_mm.training import distributed
-from recbole_mm.training.experiment import Data, build_model, load_data
+from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.footprint import check_footprint
 from recbole_mm.training.logs import logging_run, tracking
 from recbole_mm.training.processes import assisted
@@ -97,7 +98,9 @@ def train_stage(
                 f"{folder.path} has no validated epoch to end with. Set epochs above {trainer.start_epoch}."
             )
         settings["epochs"] = max(settings["epochs"], trainer.start_epoch)  # so that they repeat what was trained
+        has_second = takes_second_stage(config, model, bool(pilot or data.valid))
         folder.write_manifest(
+            second_stage=has_second,
             model=config["model"],
             dataset=config["dataset"],
             fingerprint=fingerprint,
@@ -124,25 +127,30 @@ def train_stage(
 
         distributed.leave()
         trainer.optimizer.state.clear()  # it is in the last checkpoint, and takes twice the model's memory
-        if pilot and pilot["chosen"]:
-            trainer.adopt(pilot["chosen"])
+        trainer.adopt(pilot["chosen"] if pilot else {})
         result = trained(trainer, data, fingerprint, seconds)
+        ops.release_freed_memory()
+        vectors = model_vectors(model, data.dataset) if test or has_second else {}
+        second = SecondStages(config, model, data.dataset, vectors) if has_second else None
+        if second and pilot:
+            second.load(RunFolder(folder.pilot))
+        elif second:
+            second.fit(folder)
+            result |= validated(trainer, data, second) | {"best_valid_score": trainer.latest_score}
+            logger.info("With the second stage, out of fold: %s %.4f", trainer.valid_metric, trainer.latest_score)
         if test:
-            result = (after_pilot(result, pilot) if pilot else result) | tested(trainer, data)
+            result = (after_pilot(result, pilot) if pilot else result) | tested(trainer, data, second)
             if result["test_result"] and trainer.rankings:
                 write_arrays(folder.test_ranks, {name: ranking_arrays(r) for name, r in trainer.rankings.items()})
-            _write_for_serving(folder, model, data, fingerprint["modalities"])
+            if second:
+                write_arrays(folder.signals, {name: stage.to_arrays() for name, stage in second.whole.items()})
+            if vectors and fingerprint["modalities"]:
+                ops.release_freed_memory()
+                write_content(folder, item_content(data.dataset, fingerprint["modalities"]))
+            if vectors:
+                write_vectors(folder, vectors)
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
-
-
-def _write_for_serving(folder: RunFolder, model: Model, data: Data, modalities: Mapping[str, str]) -> None:
-    ops.release_freed_memory()
-    if vectors := model_vectors(model, data.dataset):
-        if modalities:
-            ops.release_freed_memory()
-            write_content(folder, item_content(data.dataset, modalities))
-        write_vectors(folder, vectors)
 
 
 def _in_words(counts: dict[str, Any]) -> str:

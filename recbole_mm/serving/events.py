@@ -1,5 +1,6 @@
 """What users did, and when."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -30,6 +31,14 @@ class Events:
         offsets = np.searchsorted(users[order], np.arange(n_users + 1))
         weights = np.ones(len(order), np.float32) if weights is None else weights[order]
         return cls(offsets, items[order], None if times is None else times[order], weights)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"offsets": self.offsets, "items": self.items.astype(np.int32), "weights": self.weights}
+        return arrays | ({} if self.times is None else {"times": self.times})
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(arrays["offsets"], arrays["items"], arrays.get("times"), arrays["weights"])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

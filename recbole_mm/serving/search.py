@@ -2,9 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,6 +26,12 @@ class Ragged:
     @classmethod
     def of(cls, lists: list[np.ndarray]) -> Self:
         return cls(np.cumsum([0, *map(len, lists)]), np.concatenate([np.empty(0, np.int64), *lists]))
+
+    @classmethod
+    def distinct(cls, owners: np.ndarray, items: np.ndarray, n_lists: int) -> Self:
+        """Each owner's items, ascending and without repeats."""
+        keys = np.unique(owners << 32 | items)
+        return cls((keys >> 32).searchsorted(np.arange(n_lists + 1)), keys & 0xFFFFFFFF)
 
     def fits(self, n_lists: int, n_items: int) -> bool:
         return bool(
@@ -62,16 +67,19 @@ def _top(scores: np.ndarray, k: int, depth: int) -> tuple[np.ndarray, np.ndarray
     return columns[rows, order], values[rows, order]
 
 
-@contextmanager
-def _workers() -> Iterator[ThreadPoolExecutor]:
-    """Take over BLAS's threads, so that the selection runs in parallel as well as the products."""
+def in_blocks(fill: Callable[[slice], None], size: int, step: int) -> None:
+    """Call `fill` for each block. It takes over BLAS's threads, so that more than the products runs in parallel."""
+    blocks = [slice(start, start + step) for start in range(0, size, step)]
+    if len(blocks) == 1:
+        fill(blocks[0])
+        return
     from threadpoolctl import ThreadpoolController
 
     with _BLAS_LOCK:
         blas = ThreadpoolController().select(user_api="blas")
         count = max((library["num_threads"] for library in blas.info()), default=1)
         with blas.limit(limits=1), ThreadPoolExecutor(count) as pool:
-            yield pool
+            list(pool.map(fill, blocks))
 
 
 def search(
@@ -101,8 +109,7 @@ def search(
     width = depth * (len(items) // depth + 1)  # whole groups, and a spare last column for items that are not allowed
     step = max(_MIN_BLOCK, _SCORES_PER_BLOCK // width)
 
-    def fill(start: int) -> None:
-        block = slice(start, start + step)
+    def fill(block: slice) -> None:
         scores = np.empty((len(queries[block]), width), np.float32)
         np.matmul(queries[block], items.T, out=scores[:, : len(items)])
         scores[:, len(items) :] = -np.inf
@@ -114,10 +121,6 @@ def search(
             scores[owners, columns if places is None else places[columns]] = -np.inf
         found[block], values[block] = _top(scores, k, depth)
 
-    if len(queries) <= step:
-        fill(0)
-    else:
-        with _workers() as pool:
-            list(pool.map(fill, range(0, len(queries), step)))
+    in_blocks(fill, len(queries), step)
     found[values == -np.inf] = 0
     return found if numbers is None else numbers[found], values

@@ -1,4 +1,4 @@
-"""The two files of a run folder from which recommendations are made."""
+"""The files of a run folder from which recommendations are made."""
 
 import json
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
 from recbole_mm.serving.search import Ragged
+from recbole_mm.serving.second_stage import SecondStage
 
 TRAIN, VALID, TEST, FILTERED = range(4)
 
@@ -31,6 +32,15 @@ class Vectors:
     history_map: np.ndarray  # [2d + 1, d], see `new_users`
     popular: np.ndarray  # [I], the scores for a user without a history
     links: Links | None = None
+
+    def first_stage(self, users: np.ndarray) -> np.ndarray:
+        """The scores [users, I] of users who are numbered from 1. Those without a history score 0."""
+        known = np.flatnonzero(users > 0)
+        scores = (self.users[(users - 1).clip(min=0)] * (users > 0)[:, None]) @ self.items.T
+        if self.links:
+            owners, columns, added = self.links.scores(users[known] - 1)
+            np.add.at(scores.ravel(), known[owners] * len(self.items) + columns, added)
+        return scores
 
     def fits(self, ids: Mapping[str, list[str]]) -> bool:
         width = self.users.shape[-1]
@@ -122,6 +132,22 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
         if not vectors.fits(ids):
             raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
     return vectors, ids
+
+
+def read_second_stage(folder: RunFolder, domain: str, vectors: Vectors) -> SecondStage | None:
+    if not folder.read_manifest().get("second_stage"):
+        return None
+    if not folder.signals.is_file():
+        raise UserError(f"{folder.signals} is missing. --resume={folder.path} writes it again.")
+    with reading_arrays(folder.signals) as arrays:
+        at = labelled(domain, "")
+        stage = SecondStage.from_arrays(
+            {key.removeprefix(at): arrays[key] for key in arrays if key.startswith(at)}, vectors.items
+        )
+        fits = Ragged(stage.histories.offsets, stage.histories.items).fits(len(vectors.users) + 1, len(vectors.items))
+        if not fits or stage.catalogue.signals.n_items != len(vectors.items):
+            raise ValueError(f"its arrays do not fit {folder.vectors.name}")
+    return stage
 
 
 def write_content(folder: RunFolder, content: KeptContent) -> None:

@@ -29,6 +29,7 @@ from recbole_mm.evaluation.ranking import Ranker, Ranking
 from recbole_mm.io.domains import MAIN, columns, flattened
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.contract import Model
+from recbole_mm.serving.second_stage import SecondStage
 from recbole_mm.training import checkpoint, distributed
 from recbole_mm.training.epochs import EpochTrainer
 from recbole_mm.training.stopping import is_exhausted
@@ -63,6 +64,7 @@ class Trainer(EpochTrainer):
         self.progress = Progress()
         self.ranker = Ranker(config)
         self.rankings: dict[str, Ranking] = {}  # of the latest evaluation, by domain
+        self.second: Mapping[str, SecondStage] = {}  # by domain, once a run has fitted it
 
     def _validate(self, valid_data: AbstractDataLoader, epoch: int) -> dict[str, Any]:
         start = perf_counter()
@@ -223,7 +225,8 @@ class Trainer(EpochTrainer):
         self.model.eval()
         domains = scored_domains(self.model, eval_data)
         self.rankings = {
-            name: self.ranker.rank(scorer, queries_of(loader)) for name, (scorer, loader) in domains.items()
+            name: self.ranker.rank(scorer, queries_of(loader), self.second.get(name))
+            for name, (scorer, loader) in domains.items()
         }
         return {domain: ranking.metrics for domain, ranking in self.rankings.items()}
 
@@ -239,18 +242,24 @@ class Trainer(EpochTrainer):
         """After `evaluate` on a log's test period, its metrics by group."""
         by_domain = {}
         for name, (scorer, loader) in scored_domains(self.model, test_data).items():
-            groups = group_metrics(self.ranker, scorer, loader, self.rankings[name])
+            groups = group_metrics(self.ranker, scorer, loader, self.rankings[name], self.second.get(name))
             by_domain[name] = {group: metrics and self._rounded({MAIN: metrics}) for group, metrics in groups.items()}
         return flattened(by_domain)
 
     def adopt(self, chosen: Mapping[str, float]) -> None:
-        """Give the best epoch the values that a pilot chose for the model's `open_choices`."""
+        """Go back to the best epoch, and give it the values that a pilot chose for the model's `open_choices`."""
         content = checkpoint.load(self.saved_model_file)
         checkpoint.restore(self.model, content)
         for name, value in chosen.items():
             setattr(self.model, name, value)
-        self.progress.chosen = dict(chosen)
-        checkpoint.save(Path(self.saved_model_file), self, content["epoch"])
+        if chosen:
+            self.progress.chosen = dict(chosen)
+            checkpoint.save(Path(self.saved_model_file), self, content["epoch"])
+
+    @property
+    def latest_score(self) -> float:
+        """The `valid_metric` of the latest evaluation."""
+        return self._score({name: ranking.metrics for name, ranking in self.rankings.items()})
 
     def evaluate(
         self,

@@ -4,16 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.protocol import describe_protocol
 from recbole_mm.io.files import check_output, read_json, write_json
 from recbole_mm.io.run_folder import FORMAT, RunFolder
 from recbole_mm.runs.conduct import stages
-from recbole_mm.runs.reopening import reopened, score, stored_config
-from recbole_mm.runs.result import tested
+from recbole_mm.runs.outputs import model_vectors
+from recbole_mm.runs.reopening import reopened, stored_config
+from recbole_mm.runs.result import tested, validated
+from recbole_mm.runs.second_stage import SecondStages
+from recbole_mm.training.experiment import Data
 from recbole_mm.training.logs import logging_run
-from recbole_mm.training.trainer import create_trainer
+from recbole_mm.training.trainer import Trainer, create_trainer
 
 _SCORING = ("metrics", "topk", "eval_args.mode", "protocol", "repeatable", "tail_ratio", "metric_decimal_place")
 
@@ -36,20 +40,27 @@ def evaluate(
         check_output(Path(output), lambda path: "test_result" in (old := read_json(path)) and "epochs" not in old)
     with logging_run(config["state"]):
         first, last = stages(config)
-        data, model = reopened(folder, final := changed(config, {"holdout": last}))
-        trainer = create_trainer(final, model, folder)
-        figures = {"best_valid_result": score(trainer, data.valid, False), **tested(trainer, data, False)}
-        validated = data
-        if first:
-            validated, pilot = reopened(RunFolder(folder.pilot), config)
-            figures["best_valid_result"] = score(create_trainer(config, pilot, folder), validated.valid, False)
+        has_second = folder.read_manifest().get("second_stage")
+        fitted_in = RunFolder(folder.pilot) if first else folder
+
+        def opened(place: RunFolder, settings: RunConfig) -> tuple[Trainer, Data, SecondStages | None]:
+            data, model = reopened(place, settings)
+            second = None
+            if has_second:
+                second = SecondStages(settings, model, data.dataset, model_vectors(model, data.dataset))
+                second.load(fitted_in)
+            return create_trainer(settings, model, folder), data, second
+
+        trainer, data, _ = final = opened(folder, changed(config, {"holdout": last}))
+        pilot = opened(fitted_in, config) if first else final
+        figures = validated(*pilot) | tested(*final)
     result = {
         "format": FORMAT,
         **{key: config[key] for key in ("model", "dataset", "seed")},
-        "best_epoch": model.epoch,
+        "best_epoch": trainer.model.epoch,
         "data": data.dataset.counts(),
         **figures,
-        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), validated.dataset),
+        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), pilot[1].dataset),
         "fingerprint": folder.read_manifest()["fingerprint"],
     }
     if output is not None:

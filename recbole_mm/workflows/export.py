@@ -64,6 +64,7 @@ def export(
         about = {key: manifest.get(key) for key in ("model", "dataset", "fingerprint")}
         score = "dense + sparse dot product" if any(r.vectors.links for r in recommenders.values()) else "dot product"
         content = {"format": FORMAT, **about, "domain": domain, "score": score, **flattened(sizes)}
+        content["second_stage_left_out"] = bool(manifest.get("second_stage"))
         write_json(stage / "export.json", content)
         _check_unused(output)  # another export may have finished first
     return content

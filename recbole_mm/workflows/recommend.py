@@ -11,6 +11,8 @@ from recbole_mm.serving.recommender import Ids, Recommender, as_list
 
 Files = str | Path | Iterable[str | Path]
 
+_TIME = "timestamp"
+
 
 def open_run(run: str | Path, domain: str | None, new_items: Files | None) -> Recommender:
     recommender = Recommender(run, domain)
@@ -28,12 +30,20 @@ def _listed(given: Ids | Path | None) -> Ids | None:
     return [line.strip() for line in lines if line.strip()]
 
 
-def _histories(path: Path, recommender: Recommender) -> dict[str, list[str]]:
+def _histories(path: Path, recommender: Recommender) -> tuple[dict[str, list[str]], dict[str, list[float]] | None]:
+    """Each user's items and, if the table has them and the run can use them, their times."""
     from recbole_mm.io.atomic import read_columns
+    from recbole_mm.preparation.importers.times import in_seconds
 
     dialect = recommender.dialect
-    rows = read_columns(dialect.open(path, dialect.user, dialect.item), [dialect.user, dialect.item], [])
-    return rows.astype(object).groupby(dialect.user, sort=False)[dialect.item].agg(list).to_dict()
+    table = dialect.open(path, dialect.user, dialect.item)
+    timed = [_TIME] if _TIME in table and recommender.uses_times else []
+    rows = read_columns(table, [dialect.user, dialect.item], timed)
+    if timed and (given := rows[_TIME].dropna().convert_dtypes()).size:
+        seconds = in_seconds(given.to_numpy())
+        rows.loc[given.index, _TIME] = given.to_numpy(float) if seconds is None else seconds
+    by_user = rows.astype(object).groupby(dialect.user, sort=False).agg(list)
+    return by_user[dialect.item].to_dict(), by_user[_TIME].to_dict() if timed else None
 
 
 def _holds_lists(path: Path) -> bool:
@@ -76,8 +86,10 @@ def recommend(
     recommender = open_run(run, domain, new_items)
     allow, block = _listed(allow), _listed(block)
     if history is not None:
-        histories = _histories(history, recommender) if isinstance(history, Path) else history
-        lists = recommender.recommend_new(histories, k, exclude=exclude, allow=allow, block=block)
+        histories, times = _histories(history, recommender) if isinstance(history, Path) else (history, None)
+        lists = recommender.recommend_new(
+            histories, k, exclude=exclude, allow=allow, block=block, unknown=unknown, times=times
+        )
     elif (items := _listed(similar_to)) is not None:
         lists = recommender.similar(items, k, allow=allow, block=block)
     else:

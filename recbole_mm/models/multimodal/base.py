@@ -1,6 +1,6 @@
 """The base of multimodal models, and the parts that they build from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from recbole.data.interaction import Interaction
@@ -43,6 +43,16 @@ class FeatureList(nn.ModuleList):
         return super().__iter__()  # type: ignore[return-value]
 
 
+def modality_shares(names: Sequence[str], weights: dict[str, float] | None) -> dict[str, float]:
+    """The positive weights of the setting `modality_weights`, scaled to a sum of 1."""
+    if weights is None:
+        is_usual = set(names) == set(_IMAGE_AND_TEXT)
+        weights = _IMAGE_AND_TEXT if is_usual else dict.fromkeys(names, 1.0)
+    if set(weights) != set(names) or not any(weights.values()):
+        raise UserError(f"Setting modality_weights={weights}: give one weight to each of {listing(names)}, not all 0.")
+    return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight > 0}
+
+
 class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     """A general recommender that also sees item content.
 
@@ -82,17 +92,6 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     def load_features(self, dataset: TrainingData, trained: bool = False) -> FeatureList:
         modalities = (dataset.modalities()[name] for name in self.modalities)
         return FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
-
-    def modality_shares(self, weights: dict[str, float] | None) -> dict[str, float]:
-        """The positive weights of the setting `modality_weights`, scaled to a sum of 1."""
-        if weights is None:
-            is_usual = set(self.modalities) == set(_IMAGE_AND_TEXT)
-            weights = _IMAGE_AND_TEXT if is_usual else dict.fromkeys(self.modalities, 1.0)
-        if set(weights) != set(self.modalities) or not any(weights.values()):
-            raise UserError(
-                f"Setting modality_weights={weights}: give one weight to each of {listing(self.modalities)}, not all 0."
-            )
-        return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight > 0}
 
     def content_graph(self, dataset: TrainingData, modality: str, k: int, weighted: bool = False) -> ops.Graph:
         """A modality's normalised kNN graph [I, I], whose edges weigh max(cosine, 0) if `weighted` and else 1."""

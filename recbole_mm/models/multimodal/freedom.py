@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingData
-from recbole_mm.models.multimodal.base import MultimodalRecommender
+from recbole_mm.models.multimodal.base import MultimodalRecommender, modality_shares
 
 
 class FreedomSettings(Settings):
@@ -51,7 +51,7 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
             ops.Linear(f.width, settings.embedding_size, bias=False) for f in self.features
         )
 
-        weights = self.modality_shares(settings.modality_weights)
+        weights = modality_shares(self.modalities, settings.modality_weights)
         graphs = (
             self.content_graph(dataset, name, settings.knn_k, settings.knn_weights == "cosine") for name in weights
         )

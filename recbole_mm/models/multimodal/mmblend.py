@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingData
-from recbole_mm.models.multimodal.base import MultimodalRecommender
+from recbole_mm.models.multimodal.base import MultimodalRecommender, modality_shares
 from recbole_mm.models.multimodal.item_links import fit_links
 
 _GROUP = 128  # rows of a batch that share their negatives
@@ -72,7 +72,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             self.other_parameter_name.append("link_weight")
         self.unit_links = fit_links(self.interactions, settings.n_links) if self.link_weight else None
         if self.modalities and settings.content_weight:
-            weights = self.modality_shares(settings.modality_weights)
+            weights = modality_shares(self.modalities, settings.modality_weights)
             graphs = (ops.neighbour_graph(dataset.item_neighbours(name, settings.knn_k)[1]) for name in weights)
             nearest = ops.blend(weights.values(), graphs)
             self.item_graph = settings.content_weight * (nearest + nearest.T).normalized()

@@ -1,0 +1,217 @@
+"""The candidates of a batch of users, and their features.
+
+A feature depends on its user and item alone, so neither a filter nor the rest of the batch changes an item's score.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from recbole_mm.serving.events import Events, Pairs
+from recbole_mm.serving.signals import MOMENT, TABLES, Signals, ages_on, log_age
+
+CANDIDATES = 100  # from each source
+
+_COMPARED = 20  # the latest items of a history, with which each candidate is compared one by one
+_SAMPLED = 512  # the items over which a user's scores are standardised
+_WHOLE = ("ease", "together", "alike", "two_hops")  # the tables that are summed over the whole history
+_LATELY = ("ease", "alike", "following")  # and those in which its latest items count most
+
+
+def _best(scores: np.ndarray, k: int) -> np.ndarray:
+    """The columns of each row's k largest entries, in no order. They lie in the k groups with the largest maxima."""
+    rows, width = np.arange(len(scores))[:, None], scores.shape[1]
+    k = min(k, width)
+    depth = max(1, math.isqrt(width // (3 * k)))
+    n_groups = width // depth
+    groups = scores[:, : depth * n_groups].reshape(-1, depth, n_groups).max(axis=1).argpartition(-k)[:, -k:]
+    columns = (groups[:, None] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), -1)
+    columns = np.hstack([columns, np.arange(depth * n_groups, width) + 0 * rows])
+    return columns[rows, scores.take(columns + rows * width).argpartition(-k)[:, -k:]]
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """The signals with the first stage's item vectors, whose rows past `signals.n_items` are items added later."""
+
+    signals: Signals
+    vectors: np.ndarray  # [I, d]
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Unit vectors, whitened so that the few axes which all items share do not decide their cosines."""
+
+        def unit(x: np.ndarray) -> np.ndarray:
+            return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+
+        centred = unit(self.vectors)
+        trained = centred[: self.signals.n_items]
+        centred -= trained.mean(axis=0)
+        variances, axes = np.linalg.eigh((trained.T @ trained).astype(np.float64))
+        return unit(centred @ (axes / np.sqrt(variances + 0.01 * variances.mean() + 1e-12)).astype(np.float32))
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        items = self.signals.items.take(np.arange(len(self.vectors)), axis=1, mode="clip")
+        norms = np.linalg.norm(self.vectors, axis=1)
+        norms /= norms[: self.signals.n_items].mean() or 1
+        return dict(zip(self.signals.names, items, strict=True)) | {"norm": norms}
+
+    @cached_property
+    def trend(self) -> np.ndarray:
+        return (
+            self.columns["recent_0.062"] + self.columns["recent_0.25"]
+            if self.signals.timed
+            else self.columns["popularity"]
+        )
+
+
+class Batch:
+    """Some users' histories, and the first stage's `scores` [users, I] for them.
+
+    Where a user's scores are all equal, as a query of zeros makes them, the items' trend takes their place.
+    """
+
+    def __init__(self, catalogue: Catalogue, histories: Events, scores: np.ndarray) -> None:
+        self.catalogue, self.rows = catalogue, np.arange(len(histories))[:, None]
+        signals, ages = catalogue.signals, ages_on(catalogue.signals.clock, histories)
+        self.pairs = pairs = Pairs.of(histories, ages)
+        weights = histories.weights / signals.mean_weight
+        self.amounts = np.bincount(pairs.of_event, weights)
+        self.lately = np.bincount(pairs.of_event, weights * np.exp2(-ages / 4))
+
+        sample = slice(0, signals.n_items, max(1, signals.n_items // _SAMPLED))
+        if (flat := np.ptp(scores[:, sample], axis=1) == 0).any():
+            scores = np.where(flat[:, None], catalogue.trend, scores)
+        self.scores, sampled = scores, scores[:, sample].copy()
+        self.mean, self.spread = sampled.mean(axis=1, keepdims=True), sampled.std(axis=1, keepdims=True) + 1e-12
+
+    def candidates(
+        self, count: int, hidden: tuple[np.ndarray, np.ndarray] | None = None, allowed: np.ndarray | None = None
+    ) -> np.ndarray:
+        """[users, C], padded with -1: `count` items from each of three sources.
+
+        They are the first stage's best new items, for a log the best others once their trend is added, and the own
+        items that the user took most of late.
+        """
+        pairs, rows = self.pairs, self.rows
+        scores = self.scores / self.spread
+        if allowed is not None:
+            scores[:, ~allowed] = -np.inf
+        if hidden is not None:
+            scores[hidden] = -np.inf
+        own = np.flatnonzero(scores[pairs.users, pairs.items] > -np.inf)
+        scores[pairs.users, pairs.items] = -np.inf
+
+        def draw() -> np.ndarray:
+            best = _best(scores, count)
+            found = np.where(scores[rows, best] > -np.inf, best, -1)
+            scores[rows, best] = -np.inf
+            return found
+
+        parts = [draw()]
+        if self.catalogue.signals.timed:
+            scores += self.catalogue.trend
+            parts.append(draw())
+        if len(own):
+            own = own[np.lexsort((-self.lately[own], pairs.users[own]))]
+            users = pairs.users[own]
+            places = np.arange(len(own)) - np.searchsorted(users, users)
+            parts.append(np.full((len(rows), min(count, places.max() + 1)), -1))
+            kept = places < count
+            parts[-1][users[kept], places[kept]] = pairs.items[own[kept]]
+        return np.hstack(parts)
+
+    def features(self, items: np.ndarray) -> dict[str, np.ndarray]:
+        """Arrays [users, C] or [users, 1], for `items` [users, C] that are distinct in each row, or else -1."""
+        pairs, scores = self.pairs, self.scores[self.rows, items]
+        slots = np.full((len(items), self.scores.shape[1] + 1), -1, np.int16 if items.shape[1] < 1 << 15 else np.int32)
+        slots[self.rows, items] = np.arange(items.shape[1])
+        lengths = self._per_user(None)
+        whole = self._unit_length(np.log1p(self.amounts))
+        found = {"first": (scores - self.mean) / self.spread, "length": np.log1p(lengths)}
+        found |= {name: column[items] for name, column in self.catalogue.columns.items()}
+        sums = {name: (name, whole) for name in _WHOLE}
+        means = {"cosine": whole, "cosine_rare": np.exp(-self.catalogue.columns["popularity"][pairs.items] / 2)}
+        if self.catalogue.signals.timed:
+            # Items of one basket share the mean of their places.
+            baskets = np.cumsum((pairs.places == 0) | (np.diff(pairs.last, prepend=0) > 0)) - 1
+            places = np.bincount(baskets, pairs.places)[baskets] / np.bincount(baskets)[baskets]
+            means["cosine_lately"] = lately = self._unit_length(whole / (1 + places))
+            sums |= {f"{name}_lately": (name, lately) for name in _LATELY}
+            found |= self._habits(slots, items.shape[1], lengths)
+        return found | self._sums(sums, slots, items.shape[1]) | self._cosines(means, items, lengths)
+
+    def stacked(self, items: np.ndarray) -> np.ndarray:
+        """The features [users, F, C], as a `Scorer` takes them."""
+        features = self.features(items)
+        result = np.empty((len(items), len(features), items.shape[1]), np.float32)
+        for row, values in enumerate(features.values()):
+            result[:, row] = values
+        return result
+
+    def _per_user(self, values: np.ndarray | None) -> np.ndarray:
+        return np.bincount(self.pairs.users, values, len(self.rows))[:, None]
+
+    def _unit_length(self, weights: np.ndarray) -> np.ndarray:
+        return weights / np.sqrt(self._per_user(weights**2))[self.pairs.users, 0]
+
+    def _habits(self, slots: np.ndarray, width: int, lengths: np.ndarray) -> dict[str, np.ndarray]:
+        """How the user behaves, and how they took each candidate that is their own."""
+        pairs, (tenure, most) = self.pairs, np.zeros((2, len(slots)))
+        np.maximum.at(tenure, pairs.users, pairs.first)
+        np.maximum.at(most, pairs.users, self.lately)
+        idle = self._per_user(pairs.last * (pairs.places == 0))
+        own = {
+            "own": np.ones(len(pairs.users)),
+            "own_amount": np.log1p(self.amounts),
+            "own_lately": np.log1p(self.lately),
+            "own_share": self.lately / (most[pairs.users] + 0.5),
+            "own_age": log_age(pairs.last),
+            "own_gap": log_age(pairs.last - idle[pairs.users, 0]),
+            "own_span": np.log1p(10 * (pairs.first - pairs.last)),
+        }
+        values = np.zeros((len(own), len(slots), width + 1), np.float32)
+        values[:, pairs.users, slots[pairs.users, pairs.items]] = list(own.values())
+        return dict(zip(own, values[..., :-1], strict=True)) | {
+            "user_empty": lengths == 0,
+            "user_idle": log_age(idle + 10 * (lengths == 0)),
+            "user_tenure": log_age(tenure[:, None]),
+            "user_lately": np.log1p(self._per_user(self.lately)),
+            "user_repeats": self._per_user(pairs.first - pairs.last > MOMENT) / (lengths + 1),
+        }
+
+    def _sums(self, sums: dict[str, tuple[str, np.ndarray]], slots: np.ndarray, width: int) -> dict[str, np.ndarray]:
+        """asinh(2 sum_j w_j T_ji) over the history's items j, for each table T and weights w, in one product."""
+        signals, size = self.catalogue.signals, len(slots)
+        old = self.pairs.items < signals.n_items
+        counts = np.tile(np.bincount(self.pairs.users[old], minlength=size), len(sums))
+        weights = np.concatenate([2 * weights[old] for _, weights in sums.values()], dtype=np.float32)
+        rows = [self.pairs.items[old] + TABLES.index(table) * signals.n_items for table, _ in sums.values()]
+        pattern = np.concatenate(rows, dtype=np.int32), np.concatenate([[0], counts.cumsum()], dtype=np.int32)
+        reached = csr_array((weights, *pattern), (len(counts), signals.tables.shape[0])) @ signals.tables
+        numbers, lengths = np.arange(len(counts)), np.diff(reached.indptr)
+        places = slots.take((numbers % size * slots.shape[1]).repeat(lengths) + reached.indices)
+        values = np.zeros((len(sums), size, width + 1), np.float32)  # what is no candidate lands in a last column
+        values.ravel()[(numbers * (width + 1)).repeat(lengths) + places] = reached.data
+        return dict(zip(sums, np.arcsinh(values[..., :-1]), strict=True))
+
+    def _cosines(self, means: dict[str, np.ndarray], items: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
+        """Each candidate's weighted mean cosines with the history, and the largest ones with its latest items."""
+        pairs, directions = self.pairs, self.catalogue.directions
+        latest, own = pairs.places < _COMPARED, directions[pairs.items]
+        probes = np.zeros((len(items), len(means) + np.clip(lengths.max(), 1, _COMPARED), own.shape[1]), np.float32)
+        probes[pairs.users[latest], len(means) + pairs.places[latest]] = own[latest]
+        starts = np.flatnonzero(pairs.places == 0)
+        for row, weights in enumerate(means.values()):
+            shares = (weights / self._per_user(weights)[pairs.users, 0]).astype(np.float32)
+            probes[pairs.users[starts], row] = np.add.reduceat(shares[:, None] * own, starts)
+        cosines = probes @ directions.take(items, axis=0).mT
+        near = np.maximum(cosines[:, len(means) :], 0)
+        return dict(zip(means, cosines.swapaxes(0, 1), strict=False)) | {
+            "cosine_max": near.max(axis=1),
+            "cosine_rms": np.sqrt(np.square(near).sum(axis=1) / np.clip(lengths, 1, _COMPARED)),
+        }

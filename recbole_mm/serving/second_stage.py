@@ -1,0 +1,105 @@
+"""The second stage: it ranks again what a model's scores put first. Evaluation and serving both go through it.
+
+Items are numbered without padding. Users are numbered from 1, and 0 or less stands for someone without a history.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from recbole_mm.serving.events import Events
+from recbole_mm.serving.features import CANDIDATES, Batch, Catalogue
+from recbole_mm.serving.scorer import Examples, Scorer
+from recbole_mm.serving.search import Ragged, in_blocks
+from recbole_mm.serving.signals import Signals
+
+FirstStage = Callable[[np.ndarray], np.ndarray]  # users -> their scores [users, I]
+
+_BLOCK = 64
+_MOST_USERS = 40_000  # of the examples
+_MOST_CANDIDATES = 1_500_000
+
+
+def _among(items: np.ndarray, events: Events) -> np.ndarray:
+    keys = np.arange(len(items))[:, None] << 32 | items
+    return np.isin(keys, events.users << 32 | events.items) & (items >= 0)
+
+
+@dataclass(frozen=True, eq=False)
+class SecondStage:
+    catalogue: Catalogue
+    histories: Events
+    scorers: Sequence[Scorer] = ()  # user u is scored by the one at u modulo their number
+
+    def _batch(self, users: np.ndarray, scores: np.ndarray) -> Batch:
+        return Batch(self.catalogue, self.histories.take(users.clip(min=0)), scores)
+
+    def rescore(
+        self,
+        users: np.ndarray,
+        scores: np.ndarray,
+        k: int,
+        hidden: tuple[np.ndarray, np.ndarray] | None = None,
+        allowed: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates [users, C] for lists of k, and their scores. An unfilled place has -1 and -inf."""
+        batch = self._batch(users, scores)
+        items = batch.candidates(max(k, CANDIDATES), hidden, allowed)
+        features = batch.stacked(items)
+        values = np.choose(users[:, None] % len(self.scorers), [scorer(features) for scorer in self.scorers])
+        return items, np.where(items >= 0, values, -np.inf)
+
+    def search(
+        self, first: FirstStage, users: np.ndarray, k: int, hidden: Ragged | None, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and scores [users, k] of the best items, best first. User u leaves out list u of `hidden`."""
+        k = min(k, len(self.catalogue.vectors))
+        found, values = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
+
+        def fill(block: slice) -> None:
+            some = users[block]
+            items, scores = self.rescore(some, first(some), k, hidden.entries(some) if hidden else None, allowed)
+            best = np.arange(len(some))[:, None], np.lexsort((items, -scores))[:, :k]
+            found[block], values[block] = items[best].clip(min=0), scores[best]
+
+        in_blocks(fill, len(users), _BLOCK)
+        return found, values
+
+    def examples(self, first: FirstStage, users: np.ndarray, labels: Events) -> Examples:
+        """From a fixed sample of the `users` whose candidates hold one of their `labels`, which must be held out."""
+        timed = self.catalogue.signals.timed
+        rows = np.random.default_rng(0).permutation(len(users))[:_MOST_USERS]
+        width, count = CANDIDATES * (3 if timed else 1), 0
+        parts: list[tuple[np.ndarray, ...]] = []
+        for block in np.split(rows, range(_BLOCK, len(rows), _BLOCK)):
+            scores, own = first(users[block]), self.histories.take(users[block].clip(min=0))
+            items = self._batch(users[block], scores).candidates(CANDIDATES, None if timed else (own.users, own.items))
+            items = np.pad(items, ((0, 0), (0, width - items.shape[1])), constant_values=-1)
+            hits = _among(items, labels.take(block))
+            kept = np.flatnonzero(hits.any(axis=1) | (block == rows[0]))  # never none at all
+            if not len(kept):
+                continue
+            lists = np.stack([(items >= 0) & ~_among(items, own), items >= 0][: 1 + timed], axis=1)
+            features = self._batch(users[block][kept], scores[kept]).stacked(items[kept])
+            parts.append((users[block][kept], features, lists[kept], hits[kept]))
+            if (count := count + len(kept)) * width >= _MOST_CANDIDATES:
+                break
+        return Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def with_vectors(self, items: np.ndarray) -> Self:
+        return replace(self, catalogue=Catalogue(self.catalogue.signals, items))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        parts = {"signals": self.catalogue.signals.to_arrays(), "histories": self.histories.to_arrays()}
+        parts["scorer"] = self.scorers[0].to_arrays()
+        return {f"{part}_{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], items: np.ndarray) -> Self:
+        def part(name: str) -> dict[str, np.ndarray]:
+            return {key.removeprefix(f"{name}_"): arrays[key] for key in arrays if key.startswith(f"{name}_")}
+
+        catalogue = Catalogue(Signals.from_arrays(part("signals")), items)
+        return cls(catalogue, Events.from_arrays(part("histories")), [Scorer.from_arrays(part("scorer"))])

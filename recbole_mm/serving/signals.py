@@ -1,0 +1,133 @@
+"""What the second stage knows of the items, in memory that is linear in their number.
+
+Time is told by the log's own clock: an event's age is 1 if a tenth of the log came after it, and 10 at the log's start.
+So the same half-lives serve news and furniture, and a pilot's weights suit the whole log.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from recbole_mm.serving import item_tables
+from recbole_mm.serving.events import Events, Pairs
+
+TABLES = ("ease", "together", "alike", "two_hops", "following")
+MOMENT = 0.01  # ages that differ by less belong to one visit
+
+_HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1, 4)
+_KNOTS = 4097
+_LONGEST_HISTORY = 200  # only a user's latest items occur together, so the work stays linear in the events
+
+
+def log_age(ages: np.ndarray) -> np.ndarray:
+    return np.log(ages + MOMENT)
+
+
+def ages_on(clock: np.ndarray, events: Events) -> np.ndarray:
+    """An event without a time is new. For a user with events after the clock's end, now is their latest one."""
+    if events.times is None or not len(clock):
+        return np.zeros(len(events.items))
+    tenth = clock[-1] - clock[len(clock) * 9 // 10] or (clock[-1] - clock[0]) / 10 or 1
+    ages = np.interp(events.times, clock, np.linspace(10, 0, len(clock)))
+    ages -= np.maximum(events.times - clock[-1], 0) / tenth
+    return ages - np.minimum(ages[events.offsets[events.users + 1] - 1], 0)
+
+
+def recent_popularity(items: np.ndarray, ages: np.ndarray, half_life: float, n_items: int) -> np.ndarray:
+    """[I]: the sum of 2^(-age / half_life) over each item's entries."""
+    return np.bincount(items, np.exp2(-ages / half_life), n_items)
+
+
+def _relative(amounts: np.ndarray) -> np.ndarray:
+    return np.log(amounts / (amounts.mean() or 1) + 0.1)
+
+
+def _item_columns(pairs: Pairs, n_items: int, timed: bool) -> dict[str, np.ndarray]:
+    counts = np.bincount(pairs.items, minlength=n_items)
+    columns = {"popularity": _relative(counts)}
+    if timed:
+        for half_life in _HALF_LIVES:
+            columns[f"recent_{half_life:.2g}"] = _relative(
+                recent_popularity(pairs.items, pairs.last, half_life, n_items)
+            )
+        oldest, again = np.zeros(n_items), pairs.first - pairs.last > MOMENT
+        np.maximum.at(oldest, pairs.items, pairs.first)
+        columns |= {
+            "discovered": _relative(recent_popularity(pairs.items, pairs.first, 1 / 4, n_items)),
+            "age": log_age(oldest),
+            "mean_age": log_age(np.bincount(pairs.items, pairs.first, n_items) / np.maximum(counts, 1)),
+            "repeated": (np.bincount(pairs.items, again, n_items) + 5 * again.mean()) / (counts + 5),
+        }
+    return columns
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    names: tuple[str, ...]  # of the rows of `items`
+    items: np.ndarray  # [names, I + 1]; the last column, of medians, stands for any item that is added later
+    tables: csr_array  # [TABLES x I, I], each scaled to a mean entry of 1
+    clock: np.ndarray  # quantiles of the events' times, or empty
+    mean_weight: float
+
+    @classmethod
+    def build(
+        cls,
+        events: Events,
+        n_items: int,
+        neighbours: Mapping[str, np.ndarray],
+        shares: Mapping[str, float] | None = None,
+    ) -> Self:
+        """`neighbours` has each modality's lists [I, k], nearest first and padded with -1. `shares` weighs them."""
+        timed = events.times is not None
+        clock = np.empty(0) if events.times is None else np.quantile(np.sort(events.times), np.linspace(0, 1, _KNOTS))
+        ages = ages_on(clock, events)
+        pairs = Pairs.of(events, ages)
+        columns = _item_columns(pairs, n_items, timed)
+
+        def taken(kept: np.ndarray) -> csr_array:
+            entries = pairs.users[kept], pairs.items[kept]
+            return csr_array((np.ones(kept.sum(), np.float32), entries), (len(events), n_items))
+
+        together = item_tables.together(taken(pairs.places < _LONGEST_HISTORY))
+        alike = item_tables.alike(((x, shares.get(m, 0) if shares else 1) for m, x in neighbours.items()), n_items)
+        hop = _unit(item_tables.strongest(together, 20)) + _unit(item_tables.strongest(alike, 20))
+        tables = (
+            item_tables.ease(taken(pairs.places >= 0), columns["recent_1" if timed else "popularity"]),
+            together,
+            alike,
+            item_tables.product(hop, hop),
+            item_tables.following(events, np.exp2(-ages / 4), n_items) if timed else csr_array(alike.shape),
+        )
+        items = np.array([np.append(column, np.median(column)) for column in columns.values()], np.float32)
+        stacked = vstack([_unit(table) for table in tables], format="csr", dtype=np.float32)
+        stacked.indices, stacked.indptr = stacked.indices.astype(np.int32), stacked.indptr.astype(np.int32)
+        return cls(tuple(columns), items, stacked, clock, float(events.weights.mean()))
+
+    @property
+    def n_items(self) -> int:
+        return self.tables.shape[1]
+
+    @property
+    def timed(self) -> bool:
+        return len(self.clock) > 0
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        plain = {name: np.asarray(getattr(self, name)) for name in ("names", "items", "clock", "mean_weight")}
+        return plain | {name: getattr(self.tables, name) for name in ("data", "indices", "indptr")}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        """Raises a ValueError if the tables do not fit the items."""
+        items = arrays["items"]
+        n_items = items.shape[1] - 1
+        tables = csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), (len(TABLES) * n_items, n_items))
+        tables.check_format()
+        return cls(tuple(arrays["names"].tolist()), items, tables, arrays["clock"], float(arrays["mean_weight"]))
+
+
+def _unit(table: csr_array) -> csr_array:
+    table.eliminate_zeros()
+    return table / np.abs(table.data).mean() if table.nnz else table
