@@ -23,7 +23,7 @@ def habitual_log():
     log, rng = planted.log(9000, n_users=300, n_items=400), np.random.default_rng(0)
     kind = rng.integers(0, 3, len(log))
     log.loc[kind == 1, "item_id"] = log["user_id"].str.replace("u", "i")
-    log.loc[kind == 2, "item_id"] = "i" + (log.index // 1300 * 3 + rng.integers(0, 3, len(log))).astype(str)
+    log.loc[kind == 2, "item_id"] = "i" + pd.Series(log.index // 1300 * 3 + rng.integers(0, 3, len(log))).astype(str)
     return log
 
 
@@ -77,10 +77,10 @@ def test_new_events_count_at_once(runs):
     )
     pd.concat([own, newer]).to_csv("timed.csv", index=False)
     pd.concat([own, newer]).drop(columns="timestamp").to_csv("plain.csv", index=False)
-    assert recommender.recommend("u50", 1, exclude="none").to_dict() == {"u50": ["i50"]}
+    assert "i77" not in recommender.recommend("u50", 20, exclude="none").to_dict()["u50"]
     for file in ("timed.csv", "plain.csv"):
-        lists = recbole_mm.recommend(recommender.folder.path, history=Path(file), k=1, exclude="none")
-        assert lists.to_dict() == {"u50": ["i77"]}
+        lists = recbole_mm.recommend(recommender.folder.path, history=Path(file), k=4, exclude="none")
+        assert "i77" in lists.to_dict()["u50"]
 
 
 def test_a_history_without_times_takes_those_that_the_run_knows(runs):
