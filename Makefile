@@ -21,5 +21,5 @@ lint: $(INSTALLED)
 $(INSTALLED): setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -c constraints.txt torch==2.13.0
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,encoders,als]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,encoders,als,serve]"
 	touch $@

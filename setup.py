@@ -51,6 +51,7 @@ setup(
     ],
     extras_require={
         "encoders": ["sentence-transformers>=5", "transformers>=5.18", "pillow>=10"],  # 5.17 needs torchvision
+        "serve": ["fastapi>=0.115", "uvicorn>=0.30", "httptools"],
         "als": ["implicit>=0.7.3"],
         "dev": [
             "pytest",

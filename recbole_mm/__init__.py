@@ -25,6 +25,7 @@ _MODULES = {
     "prepare": "workflows.prepare",
     "register": "compat.plugin",
     "run": "workflows.train",
+    "serve": "workflows.serve",
     "tune": "workflows.tune",
 }
 

@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import planted
@@ -5,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-import recbole_mm  # noqa: F401
+import recbole_mm
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -30,6 +31,20 @@ def data_path(tmp_path_factory):
     planted.mmrec(root)
     planted.disencdr(root)
     return root
+
+
+@pytest.fixture(scope="session")
+def shop_runs(tmp_path_factory):
+    """Two runs that were trained on all of a shop's export, by model. Its dataset is gone."""
+    root = tmp_path_factory.mktemp("shop")
+    flags = {"user_column": "Customer", "item_column": "Product", "item_key": "sku", "text_encoder": "tfidf"}
+    recbole_mm.prepare(planted.orders(), "shop", items=planted.products(), data_path=root / "data", **flags)
+    settings = {"data_path": str(root / "data"), "holdout": "none", "epochs": 12, "use_gpu": False}
+    settings |= {"learning_rate": 0.02, "train_batch_size": 256, "embedding_size": 16}
+    for model in ("MMBlend", "FREEDOM"):
+        recbole_mm.run(model, "shop", config_dict=settings, output_dir=root / model)
+    shutil.rmtree(root / "data")
+    return {model: root / model for model in ("MMBlend", "FREEDOM")}
 
 
 @pytest.fixture

@@ -249,7 +249,6 @@ def test_new_items_that_cannot_be_placed(run_of, model, features, neighbours, me
     [
         *((f"--{name}=3,ghost", "'ghost'") for name in ("users", "history", "similar_to", "allow", "block")),
         ("--users=[PAD]", "'[PAD]'"),
-        ("--history=", "empty"),
         ("--k=0", "at least 1"),
         ("--exclude=test", "train+valid"),
         ("--output=recs.xlsx", ".parquet"),
@@ -257,7 +256,7 @@ def test_new_items_that_cannot_be_placed(run_of, model, features, neighbours, me
     ],
 )
 def test_a_bad_option_is_named(run, capsys, option, message):
-    assert main(["recommend", f"--run={run}", option]) == 1
+    assert main(["recommend", f"--run={run}", "--unknown=error", option]) == 1
     assert message in capsys.readouterr().err
 
 

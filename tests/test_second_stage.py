@@ -86,8 +86,9 @@ def test_new_events_count_at_once(runs):
 def test_a_history_without_times_takes_those_that_the_run_knows(runs):
     recommender = Recommender(runs["deployed"]["output_dir"])
     own = habitual_log().query("user_id == 'u50'")
+    own.to_csv("own.csv", index=False)
     history = {"u50": own["item_id"].tolist()}
-    timed = recommender.recommend_new(history, times={"u50": own["timestamp"].tolist()})
+    timed = recbole_mm.recommend(recommender.folder.path, history=Path("own.csv"))
     assert list(recommender.recommend_new(history)) == list(timed)
     assert list(recommender.recommend_new({"u50": [*history["u50"], "never seen"]})) == list(timed)
     assert recommender.recommend_new(history["u50"]).scores.tolist() != timed.scores.tolist()

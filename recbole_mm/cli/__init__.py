@@ -13,6 +13,7 @@ from recbole_mm.errors import UserError, interruptible, listing, suggestion
 COMMANDS = {
     "train": training.TRAIN,
     "recommend": serving.RECOMMEND,
+    "serve": serving.SERVE,
     "export": serving.EXPORT,
     "evaluate": serving.EVALUATE,
     "tune": experiments.TUNE,

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,23 @@ from recbole_mm.cli.command import Command
 from recbole_mm.cli.tables import result_table
 from recbole_mm.io.domains import labelled, unflattened
 from recbole_mm.io.files import comma_list
+
+_IDS = (
+    ("users", "lists for these users, as in a,b (default: all users)"),
+    ("history", "a new user's items, or with --users fresh ones", "the same, from a table of events"),
+    ("similar_to", "the items nearest to each of these"),
+    ("together_with", "the items that are taken with each of these"),
+    ("allow", "recommend only these items"),
+    ("block", "never recommend these items"),
+    ("candidates", "rank these items, and drop none"),
+)
+
+
+def _cap(text: str) -> tuple[str, int]:
+    column, _, count = text.rpartition("=")
+    if not (column and count.isdecimal()):
+        raise ArgumentTypeError("write a column and a number, as in parent=1")
+    return column, int(count)
 
 
 def _add_run(parser: ArgumentParser) -> None:
@@ -25,7 +42,7 @@ def _add_catalogue(parser: ArgumentParser, default_domain: str) -> None:
         type=comma_list,
         action="extend",
         metavar="FILES",
-        help="features or nearest items of items to add, as in new.text,new.image.npy or new.item",
+        help="items to add or update: a table like that of `prepare --items`, a folder of pictures, or vectors",
     )
 
 
@@ -36,26 +53,29 @@ def _add_ids(group: Any, name: str, text: str, file_text: str = "the same, from 
 
 def _add_recommend_arguments(parser: ArgumentParser) -> None:
     _add_run(parser)
-    query = parser.add_mutually_exclusive_group()
-    _add_ids(query, "users", "lists for these users, as in a,b (default: all users)")
-    _add_ids(
-        query, "history", "a list for a new user who has these items", "lists for a table of users and their items"
+    for name, *texts in _IDS:
+        _add_ids(parser.add_mutually_exclusive_group(), name, *texts)
+    parser.add_argument("--k", type=int, help="the length of a list (default: 10, or all candidates)")
+    parser.add_argument(
+        "--where", action="append", metavar="CONDITION", help="as in category=Kitchen, 'price<=20' or 'title~mug'"
     )
-    _add_ids(query, "similar_to", "the items nearest to each of these")
-    parser.add_argument("--k", type=int, default=10, help="the length of a list (default: 10)")
+    parser.add_argument(
+        "--cap", type=_cap, action="append", metavar="COLUMN=N", help="at most N items of a list share a value"
+    )
+    parser.add_argument(
+        "--with", type=comma_list, action="extend", metavar="COLUMNS", help="the items' columns, reason or basis"
+    )
     parser.add_argument(
         "--exclude",
         default="known",
         metavar="WHICH",
         help="a user's own items to leave out: known (all, the default), train+valid, train or none",
     )
-    _add_ids(parser.add_mutually_exclusive_group(), "allow", "recommend only these items")
-    _add_ids(parser.add_mutually_exclusive_group(), "block", "never recommend these items")
     parser.add_argument(
         "--unknown",
         choices=("popular", "error"),
         default="popular",
-        help="an unknown user gets what is popular, and a history's unknown item is skipped; or error",
+        help="unknown users get what is popular and unknown items are skipped (the default), or they are errors",
     )
     _add_catalogue(parser, "target")
     output = parser.add_mutually_exclusive_group()
@@ -69,9 +89,9 @@ def _recommend(arguments: Namespace) -> None:
     from recbole_mm.workflows.recommend import recommend
 
     given = vars(arguments)
-    ids = {name: given[f"{name}_file"] or given[name] for name in ("users", "history", "similar_to", "allow", "block")}
-    options = {name: given[name] for name in ("k", "exclude", "unknown", "domain", "new_items", "output")}
-    lists = recommend(arguments.run, **ids, **options)
+    ids = {name: given[f"{name}_file"] or given[name] for name, *_ in _IDS}
+    options = {name: given[name] for name in ("k", "exclude", "unknown", "where", "domain", "new_items", "output")}
+    lists = recommend(arguments.run, **ids, **options, cap=dict(arguments.cap or ()), with_=given["with"])
     if arguments.output:
         print(f"Wrote {len(lists):,} rows to {arguments.output}")
     else:
@@ -99,6 +119,25 @@ def _export(arguments: Namespace) -> None:
         print("These are the first stage's vectors. `recommend` ranks their best items again, so its lists differ.")
 
 
+def _add_serve_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--run",
+        required=True,
+        metavar="RUN",
+        help="a run folder, or a folder of runs whose newest finished one is served",
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token in RECBOLE_MM_TOKEN")
+    parser.add_argument("--port", type=int, default=8000, help="(default: 8000)")
+    parser.add_argument("--workers", type=int, default=1, help="processes, which share the arrays (default: 1)")
+    _add_catalogue(parser, "target")
+
+
+def _serve(arguments: Namespace) -> None:
+    from recbole_mm.workflows.serve import serve
+
+    serve(**{name: vars(arguments)[name] for name in ("run", "host", "port", "workers", "domain", "new_items")})
+
+
 def _add_evaluate_arguments(parser: ArgumentParser) -> None:
     _add_run(parser)
     parser.add_argument("--output", metavar="FILE", help="also write the result as JSON")
@@ -115,6 +154,7 @@ def _evaluate(arguments: Namespace) -> None:
 
 
 RECOMMEND = Command("ranked lists from a run folder, for new users and items too", _add_recommend_arguments, _recommend)
+SERVE = Command("answer requests for lists over HTTP", _add_serve_arguments, _serve)
 EXPORT = Command("write a run's user and item vectors", _add_export_arguments, _export)
 EVALUATE = Command(
     "score a run under other metrics or protocols", _add_evaluate_arguments, _evaluate, takes_settings=True

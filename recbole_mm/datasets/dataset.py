@@ -10,6 +10,7 @@ from recbole.data.interaction import Interaction, cat_interactions
 from torch import Tensor
 
 from recbole_mm.config.folders import prepared_with_tfidf
+from recbole_mm.datasets.catalogue import read_item_columns, read_recipe
 from recbole_mm.datasets.neighbours import item_neighbours
 from recbole_mm.datasets.reading import Rows
 from recbole_mm.errors import UserError
@@ -45,6 +46,13 @@ class Dataset(Rows):
                 found.append(pairs[:, (pairs > 0).all(axis=0)])
             self._shared["seen"] = np.concatenate(found, axis=1)
         return self._shared["seen"]
+
+    def for_serving(self) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+        """How `prepare` made the dataset, and the columns of its items."""
+        if "serving" not in self._shared:
+            columns = read_item_columns(self.folder, self.dialect, self.id_maps()["items"])
+            self._shared["serving"] = read_recipe(self.folder), columns
+        return self._shared["serving"]
 
     def renumber(self, first_users: list[str], uid_field: str, iid_field: str) -> None:
         """Before `build`, give these users the first numbers, and rename the two id fields."""

@@ -90,6 +90,7 @@ class RunFolder:
         self.content = self.path / "content.npz"
         self.scorers = self.path / "scorers.npz"
         self.signals = self.path / "signals.npz"
+        self.catalogue = self.path / "catalogue.json"
         self.pilot = self.path / _PILOT
 
     def write_manifest(self, **content: Any) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -29,7 +29,12 @@ class Content:
 
     modality: Modality
     holes: dict[str, int]
-    encoder: str | None = None  # of text
+    encoder: str | None = None
+
+
+def _located(encoder: str) -> str:
+    """A name by which the encoder is found from any working folder."""
+    return str(Path(encoder).resolve()) if encoder != encoders.TFIDF and Path(encoder).is_dir() else encoder
 
 
 def vector_sources(options: Options) -> dict[str, list[str]]:
@@ -81,7 +86,7 @@ class ContentReader:
     note: Callable[[str], None]
     catalogue: pa.Table | None = None
     texts: list[str] = field(default_factory=list)
-    _columns: list[str] = field(default_factory=list)
+    text_columns: list[str] = field(default_factory=list)
     _pictures: dict[int, Path] = field(default_factory=dict)
     _ready: list[Content] = field(default_factory=list)
 
@@ -108,13 +113,15 @@ class ContentReader:
             self._pictures = find_images(images, self.items)
         if table and "text" not in vectors:
             chosen = self.options.text_columns
-            self._columns = [
+            self.text_columns = [
                 name for name in text_columns(table, key, chosen) if table.position(name) not in vector_columns
             ]
-            if self._columns:
-                self.texts = read_texts(table, key, self._columns, self.items)
+            if self.text_columns:
+                self.texts = read_texts(table, key, self.text_columns, self.items)
                 if not any(self.texts):
-                    raise UserError(f"{table.path}: no item of the interactions has text in {listing(self._columns)}.")
+                    raise UserError(
+                        f"{table.path}: no item of the interactions has text in {listing(self.text_columns)}."
+                    )
             elif not (chosen or vector_columns):
                 self.note(
                     f"No column of {table.path} is taken as text. --text_columns names some: {listing(table.names)}."
@@ -148,7 +155,7 @@ class ContentReader:
             )
         empty = self.texts[1:].count("")
         holes = {"no text": empty, "only rare words": self._lacking(vectors) - empty}
-        return self._finished("text", f"{name} on {', '.join(self._columns)}", vectors, holes, name)
+        return self._finished("text", f"{name} on {', '.join(self.text_columns)}", vectors, holes, _located(name))
 
     def _image(self) -> Content:
         name = str(self.options.image_encoder or encoders.IMAGE_ENCODER)
@@ -165,7 +172,7 @@ class ContentReader:
         if corrupt:
             self.note(f"Pictures that could not be used: {listing(corrupt, 5)}.")
         holes = {"no picture": len(self.items) - 1 - len(self._pictures), "corrupt": len(corrupt)}
-        return self._finished("image", name, vectors, holes)
+        return replace(self._finished("image", name, vectors, holes), encoder=_located(name))
 
     def _finished(
         self, name: str, origin: str, vectors: np.ndarray, holes: dict[str, int], text_encoder: str | None = None

@@ -9,20 +9,9 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.files import read_yaml, write_text, write_yaml
 from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.staging import is_vacant
-from recbole_mm.preparation.writing import FORMAT
+from recbole_mm.preparation.writing import FORMAT, RECIPE
 
-_ABOUT = (
-    "format",
-    "prepared_with",
-    "split",
-    "cuts",
-    "users",
-    "items",
-    "interactions",
-    "modalities",
-    "encoders",
-    "written",
-)
+_ABOUT = ("format", "split", "cuts", "users", "items", "interactions", "modalities", "written", *RECIPE)
 
 
 def _config(folder: Path) -> Path:

@@ -101,6 +101,7 @@ def train_stage(
         has_second = takes_second_stage(config, model, bool(pilot or data.valid))
         folder.write_manifest(
             second_stage=has_second,
+            recipes={name: part.for_serving()[0] for name, part in data.dataset.domains.items()},
             model=config["model"],
             dataset=config["dataset"],
             fingerprint=fingerprint,
@@ -148,6 +149,9 @@ def train_stage(
                 ops.release_freed_memory()
                 write_content(folder, item_content(data.dataset, fingerprint["modalities"]))
             if vectors:
+                write_json(
+                    folder.catalogue, {name: part.for_serving()[1] for name, part in data.dataset.domains.items()}
+                )
                 write_vectors(folder, vectors)
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}

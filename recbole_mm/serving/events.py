@@ -47,6 +47,13 @@ class Events:
     def users(self) -> np.ndarray:
         return np.arange(len(self)).repeat(np.diff(self.offsets))
 
+    def joined(self, other: Self, first: int) -> Self:
+        """With the events of `other`, whose users are numbered from `first` here. Both have times."""
+        assert self.times is not None and other.times is not None
+        pairs = (self.users, other.users + first), (self.items, other.items), (self.times, other.times)
+        users, items, times = map(np.concatenate, pairs)
+        return self.of(users, items, len(self), times, np.concatenate([self.weights, other.weights]))
+
     def take(self, users: np.ndarray) -> Self:
         starts = self.offsets[users]
         lengths = self.offsets[users + 1] - starts

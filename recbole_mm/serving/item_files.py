@@ -1,17 +1,30 @@
-"""Reading the content of new items, from files in the formats that a dataset folder has."""
+"""Reading the content of new items, from what `prepare` reads and from files like those of a dataset folder."""
 
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
+from recbole_mm.io.compression import format_of
 from recbole_mm.io.modality_files import read_id_list, read_matrix
+from recbole_mm.preparation.importers.catalogue import read_catalogue
+from recbole_mm.preparation.importers.formats import TABLE_SUFFIXES, Opener
+from recbole_mm.preparation.importers.images import find_images
+from recbole_mm.preparation.importers.items import ItemTables, read_texts
+from recbole_mm.preparation.importers.vectors import read_column
+from recbole_mm.serving.catalogue import Cell
 from recbole_mm.serving.new_items import KeptContent
 
 _Part = tuple[str | None, Iterable[tuple[str, Any]]]  # a modality, or None for neighbour lists; and its values by id
+Rows = dict[str, dict[str, Cell]]
+
+logger = logging.getLogger(__name__)
 
 
 def _binary(path: Path, dialect: Dialect) -> _Part:
@@ -45,24 +58,63 @@ def _atomic(path: Path, dialect: Dialect, content: KeptContent) -> Iterator[_Par
             yield None, zip(ids[lists.index], lists, strict=True)
 
 
+def _pictures(folder: Path) -> _Part:
+    ids = pd.Index(["", *sorted({path.stem for path in folder.rglob("*") if path.is_file()} - {""})])
+    return "image", ((ids[position], path) for position, path in find_images(folder, ids).items())
+
+
+def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]) -> tuple[list[_Part], Rows]:
+    """A table of items, read with the flags with which the dataset was prepared."""
+    flags, opener = recipe.get("prepared_with", {}), Opener({None: dialect.encoding} if dialect.encoding else {})
+    table, key = ItemTables(opener, flags.get("item_key"), recipe.get("item_column", dialect.item)).open(path)
+    items = pd.Index(["", *table.ids(table.read([key])[key]).unique()])
+    if len(items) == 1:
+        raise UserError(f"{path} has no rows.")
+    sources = dict(entry.partition("=")[::2] for entry in flags.get("vectors", ()))
+    vectors = {name: column for name in content.reduced if (column := sources.get(name) or name) in table}
+    vectors = {name: column for name, column in vectors.items() if name not in recipe.get("encoders", ())}
+    parts: list[_Part] = [
+        (name, zip(items[1:], read_column(table, key, column, items)[1:], strict=True))
+        for name, column in vectors.items()
+    ]
+    texts = {name: [column] for name, column in content.columns.items() if name in content.texts and column in table}
+    if "text" in recipe.get("encoders", ()) and "text" in content.columns:
+        texts["text"] = [name for name in recipe["text_columns"] if name in table]
+    parts += [
+        (name, zip(items[1:], read_texts(table, key, columns, items)[1:], strict=True))
+        for name, columns in texts.items()
+        if columns
+    ]
+    rows = read_catalogue(table, key, vectors.values(), items, logger.warning).to_pylist()
+    return parts, {row.pop("item_id"): row for row in rows}
+
+
 def read_new_items(
-    paths: Iterable[Path], dialect: Dialect, content: KeptContent
-) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
-    """Return the features by modality and item, and the nearest items by item."""
+    paths: Iterable[Path], dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]
+) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]], Rows]:
+    """Return the features by modality and item, the nearest items by item, and the catalogue's rows by item."""
     features: dict[str, dict[str, Any]] = defaultdict(dict)
     neighbours: dict[str, list[str]] = defaultdict(list)
+    rows: Rows = {}
     for path in paths:
-        parts = [_binary(path, dialect)] if path.suffix == ".npy" else list(_atomic(path, dialect, content))
-        if not parts:
+        cells: Rows = {}
+        if path.is_dir() and not any(path.rglob("*.parquet")):
+            parts = [_pictures(path)]
+        elif path.is_dir() or format_of(path) in {*TABLE_SUFFIXES, ".txt"} - {".item"}:
+            parts, cells = _table(path, dialect, content, recipe)
+        else:
+            parts = [_binary(path, dialect)] if path.suffix == ".npy" else list(_atomic(path, dialect, content))
+        if not (parts or cells):
             texts = [content.columns[name] for name in content.texts]
             raise UserError(
                 f"{path} has nothing that this run can place items by. A file such as new.text needs a float_seq "
                 f"or token_seq column, and a .item file the run's own columns of text ({listing(texts)})."
             )
+        rows |= {item: rows.get(item, {}) | row for item, row in cells.items()}
         for name, values in parts:
             for item, value in values:
                 if name is None:
                     neighbours[item] += map(str, value)
                 elif features[name].setdefault(item, value) is not value:
                     raise UserError(f"{path}: the {name} of item {item!r} is given a second time.")
-    return dict(features), dict(neighbours)
+    return dict(features), dict(neighbours), rows

@@ -1,7 +1,8 @@
 """The sparse part of a score, which MMBlend adds to its dot product."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,11 +33,24 @@ class Links:
             and ((self.items >= 0) & (self.items < n_items)).all()
         )
 
+    @cached_property
+    def _shares(self) -> Ragged:
+        lengths = self.histories.lengths
+        even = lengths.repeat(lengths).astype(np.float32) ** np.float32(-self.power)
+        return Ragged(self.histories.offsets, even if self.shares is None else self.shares)
+
+    def take(self, users: np.ndarray) -> Self:
+        return replace(self, histories=self.histories.take(users), shares=self._shares.take(users).items)
+
+    def joined(self, fresh: Ragged) -> Self:
+        """With further items in the histories, which take their shares from the earlier ones."""
+        before, after = self.histories.lengths, (self.histories.lengths + fresh.lengths).clip(min=1)
+        old = Ragged(self.histories.offsets, self._shares.items * ((before / after) ** self.power).repeat(before))
+        shares = old.joined(Ragged(fresh.offsets, ((1 / after) ** self.power).repeat(fresh.lengths))).items
+        return replace(self, histories=self.histories.joined(fresh), shares=shares.astype(np.float32))
+
     def _entries(self, users: np.ndarray) -> Entries:
-        owners, rows = self.histories.entries(users)
-        if self.shares is None:
-            return owners, rows, np.bincount(owners)[owners].astype(np.float32) ** np.float32(-self.power)
-        return owners, rows, Ragged(self.histories.offsets, self.shares).entries(users)[1]
+        return *self.histories.entries(users), self._shares.take(users).items
 
     def scores(self, users: np.ndarray) -> Entries:
         owners, rows, shares = self._entries(users)

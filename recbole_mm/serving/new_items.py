@@ -6,8 +6,11 @@ their mean. Either way the result takes the mean length of those neighbours, bec
 parts and would never reach the top of a list.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +26,9 @@ _BANDWIDTH = 0.5
 _RIDGE = 1.0
 _SAMPLE = 8192  # the principal axes come from at most this many items
 _BLOCK = 1024
+_BATCH = 32
+
+logger = logging.getLogger(__name__)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -82,6 +88,22 @@ class KeptContent:
             has = f"It has: {listing(known)}." if known else "Give each new item's nearest items instead."
             raise UserError(f"The model was not trained with vectors of {name!r}.{suggestion(name, known)} {has}")
         return reduced.items.astype(np.float32), _reduce(new, reduced.mean, reduced.axes)
+
+
+def encoded(name: str, values: Mapping[str, Any], recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give texts and pictures to the pretrained encoder that `prepare` used for this modality, if it used one."""
+    raw = {item: value for item, value in values.items() if isinstance(value, str | Path)}
+    if not raw or (encoder := recipe.get("encoders", {}).get(name, "tfidf")) == "tfidf":
+        return values
+    from recbole_mm.preparation import encoders
+
+    encoders.require(name)
+    settings = encoder, encoders.choose_device(None), _BATCH
+    if name == "text":
+        vectors = encoders.encode_texts(list(map(str, raw.values())), *settings)
+    else:
+        vectors = encoders.encode_images(list(map(Path, raw.values())), *settings)
+    return {**values, **dict(zip(raw, vectors, strict=True))}
 
 
 def _vector(name: str, item: str, value: Any, width: int) -> np.ndarray:
@@ -150,6 +172,10 @@ def place(
         directions[chosen] += unit(estimate)
         lengths[chosen] += length
         votes[chosen] += 1
-    if empty := [item for item in ids if not votes[rows[item]]]:
-        raise UserError(f"These new items have no content and no trained neighbour: {listing(map(repr, empty), 5)}.")
-    return ids, (unit(directions) * (lengths / votes)[:, None]).astype(np.float32)
+    placed = votes > 0
+    if empty := listing(map(repr, compress(ids, ~placed)), 5) * (not placed.all()):
+        if not placed.any():
+            raise UserError(f"These new items have no content and no trained neighbour: {empty}.")
+        logger.warning("New items with no content and no trained neighbour are left out: %s.", empty)
+    vectors = unit(directions[placed]) * (lengths[placed] / votes[placed])[:, None]
+    return list(compress(ids, placed)), vectors.astype(np.float32)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -28,10 +29,20 @@ class Ragged:
         return cls(np.cumsum([0, *map(len, lists)]), np.concatenate([np.empty(0, np.int64), *lists]))
 
     @classmethod
-    def distinct(cls, owners: np.ndarray, items: np.ndarray, n_lists: int) -> Self:
-        """Each owner's items, ascending and without repeats."""
-        keys = np.unique(owners << 32 | items)
-        return cls((keys >> 32).searchsorted(np.arange(n_lists + 1)), keys & 0xFFFFFFFF)
+    def grouped(cls, owners: np.ndarray, items: np.ndarray, n_lists: int) -> Self:
+        order = owners.argsort(stable=True)
+        return cls(owners[order].searchsorted(np.arange(n_lists + 1)), items[order])
+
+    def __getitem__(self, row: int | np.integer) -> np.ndarray:
+        return self.items[self.offsets[row] : self.offsets[row + 1]]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> np.ndarray:
+        return np.arange(len(self.lengths)).repeat(self.lengths)
 
     def fits(self, n_lists: int, n_items: int) -> bool:
         return bool(
@@ -41,12 +52,23 @@ class Ragged:
             and ((self.items >= 0) & (self.items < n_items)).all()
         )
 
+    def take(self, rows: np.ndarray) -> Self:
+        """The lists `rows`, where -1 stands for an empty one."""
+        lengths, offsets = self.lengths[rows] * (rows >= 0), np.zeros(len(rows) + 1, np.int64)
+        lengths.cumsum(out=offsets[1:])
+        return type(self)(
+            offsets, self.items[np.arange(offsets[-1]) + (self.offsets[rows] - offsets[:-1]).repeat(lengths)]
+        )
+
     def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each entry of the lists `rows`, its list's position in `rows`, and its item."""
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        owners = np.arange(len(rows)).repeat(lengths)
-        return owners, self.items[np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]]
+        taken = self.take(rows)
+        return taken.owners, taken.items
+
+    def joined(self, other: Self) -> Self:
+        """Each list, followed by that of `other`."""
+        owners, items = np.concatenate([self.owners, other.owners]), np.concatenate([self.items, other.items])
+        return self.grouped(owners, items, len(self.lengths))
 
     def where(self, kept: np.ndarray) -> Self:
         return type(self)(np.concatenate([[0], kept.cumsum()])[self.offsets], self.items[kept])

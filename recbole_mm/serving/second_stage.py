@@ -33,6 +33,10 @@ class SecondStage:
     histories: Events
     scorers: Sequence[Scorer] = ()  # user u is scored by the one at u modulo their number
 
+    @property
+    def signals(self) -> Signals:
+        return self.catalogue.signals
+
     def _batch(self, users: np.ndarray, scores: np.ndarray) -> Batch:
         return Batch(self.catalogue, self.histories.take(users.clip(min=0)), scores)
 
@@ -52,15 +56,15 @@ class SecondStage:
         return items, np.where(items >= 0, values, -np.inf)
 
     def search(
-        self, first: FirstStage, users: np.ndarray, k: int, hidden: Ragged | None, allowed: np.ndarray | None
+        self, first: FirstStage, users: np.ndarray, k: int, hidden: Ragged, allowed: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers and scores [users, k] of the best items, best first. User u leaves out list u of `hidden`."""
+        """The numbers and scores [users, k] of the best items, best first. User u leaves out list u - 1 of `hidden`."""
         k = min(k, len(self.catalogue.vectors))
         found, values = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
 
         def fill(block: slice) -> None:
             some = users[block]
-            items, scores = self.rescore(some, first(some), k, hidden.entries(some) if hidden else None, allowed)
+            items, scores = self.rescore(some, first(some), k, hidden.entries(some - 1), allowed)
             best = np.arange(len(some))[:, None], np.lexsort((items, -scores))[:, :k]
             found[block], values[block] = items[best].clip(min=0), scores[best]
 
@@ -69,7 +73,7 @@ class SecondStage:
 
     def examples(self, first: FirstStage, users: np.ndarray, labels: Events) -> Examples:
         """From a fixed sample of the `users` whose candidates hold one of their `labels`, which must be held out."""
-        timed = self.catalogue.signals.timed
+        timed = self.signals.timed
         rows = np.random.default_rng(0).permutation(len(users))[:_MOST_USERS]
         width, count = CANDIDATES * (3 if timed else 1), 0
         parts: list[tuple[np.ndarray, ...]] = []
@@ -89,10 +93,10 @@ class SecondStage:
         return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
     def with_vectors(self, items: np.ndarray) -> Self:
-        return replace(self, catalogue=Catalogue(self.catalogue.signals, items))
+        return replace(self, catalogue=Catalogue(self.signals, items))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        parts = {"signals": self.catalogue.signals.to_arrays(), "histories": self.histories.to_arrays()}
+        parts = {"signals": self.signals.to_arrays(), "histories": self.histories.to_arrays()}
         parts["scorer"] = self.scorers[0].to_arrays()
         return {f"{part}_{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
 

@@ -11,6 +11,7 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.domains import MAIN, labelled, unflattened
 from recbole_mm.io.files import read_json
 from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
+from recbole_mm.serving.catalogue import Catalogue
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
 from recbole_mm.serving.search import Ragged
@@ -145,9 +146,17 @@ def read_second_stage(folder: RunFolder, domain: str, vectors: Vectors) -> Secon
             {key.removeprefix(at): arrays[key] for key in arrays if key.startswith(at)}, vectors.items
         )
         fits = Ragged(stage.histories.offsets, stage.histories.items).fits(len(vectors.users) + 1, len(vectors.items))
-        if not fits or stage.catalogue.signals.n_items != len(vectors.items):
+        if not fits or stage.signals.n_items != len(vectors.items):
             raise ValueError(f"its arrays do not fit {folder.vectors.name}")
     return stage
+
+
+def read_catalogue(folder: RunFolder, domain: str, n_items: int) -> Catalogue:
+    content = read_json(folder.catalogue) if folder.catalogue.is_file() else {domain: {}}
+    columns = content.get(domain) if isinstance(content, dict) else None
+    if not (isinstance(columns, dict) and all(isinstance(c, list) and len(c) == n_items for c in columns.values())):
+        raise UserError(f"{folder.catalogue} is damaged: it does not fit {folder.ids.name}.")
+    return Catalogue.of(columns)
 
 
 def write_content(folder: RunFolder, content: KeptContent) -> None:

@@ -86,6 +86,7 @@ class Datasets:
                 raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
             for part in dataset.domains.values():
                 part.seen()
+                part.for_serving()
             self._read[key] = dataset
         if content:
             self._read[key].modalities()

@@ -10,9 +10,10 @@ from recbole_mm.io.domains import MAIN, flattened, labelled
 from recbole_mm.io.files import write_json, write_text
 from recbole_mm.io.run_folder import RunFolder, is_unused
 from recbole_mm.io.staging import clear_leftovers, staged
+from recbole_mm.serving.opened import Files
 from recbole_mm.serving.recommender import Recommender
 from recbole_mm.serving.store import choose_domain, domains_in
-from recbole_mm.workflows.recommend import Files, open_run
+from recbole_mm.workflows.recommend import open_run
 
 FORMAT = 1
 

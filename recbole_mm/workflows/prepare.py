@@ -183,6 +183,7 @@ def _write_domain(
     domain = Domain(Counts.of(rows), dict(zip(PHASES, np.bincount(rows["part"]).tolist(), strict=True)), modalities)
     origins = {name: coverage.origin for name, coverage in modalities.items()}
     encoders = {content.modality.name: content.encoder for content in contents if content.encoder}
-    content_of = {"modalities": origins, "encoders": encoders}
+    content_of: dict[str, Any] = {"modalities": origins, "encoders": encoders, "text_columns": reader.text_columns}
+    content_of["item_column"] = reader.tables.item_column
     writing.write_config(folder, settings, {**about, **asdict(domain.counts), **content_of})
     return domain

@@ -1,0 +1,1 @@
+"""Lists over HTTP, on FastAPI and uvicorn."""

@@ -1,0 +1,137 @@
+"""A finished run in memory, with the items that were added to it."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from recbole_mm.errors import UserError, listing
+from recbole_mm.io.run_folder import RunFolder
+from recbole_mm.serving import new_items, new_users, store
+from recbole_mm.serving.catalogue import Catalogue, Cell
+from recbole_mm.serving.search import Ragged
+
+Ids = str | int | Iterable[str | int]
+Files = str | Path | Iterable[str | Path]
+
+# For each choice of `exclude`, the last split that it leaves out.
+EXCLUDE = {"known": store.FILTERED, "train+valid": store.VALID, "train": store.TRAIN, "none": -1}
+
+
+def as_list(given: Any) -> list[Any]:
+    """Several values, or one."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+class OpenedRun:
+    def __init__(self, run: str | Path, domain: str | None = None) -> None:
+        self.folder = RunFolder(run)
+        self.domain = store.choose_domain(self.folder, domain)
+        self.vectors, ids = store.read_vectors(self.folder, self.domain)
+        self.second = store.read_second_stage(self.folder, self.domain, self.vectors)
+        self.user_ids, self.item_ids = ids["users"], ids["items"]
+        self.n_trained_items = len(self.item_ids)  # `with_items` adds others after them
+        self._numbers = {
+            kind: {token: number for number, token in enumerate(ids[f"{kind}s"])} for kind in ("user", "item")
+        }
+        self._excluded: dict[str, Ragged] = {}
+
+    def numbers(self, kind: str, ids: list[Any]) -> np.ndarray:
+        """The number of each "user" or "item", or -1."""
+        return np.fromiter(map(self._numbers[kind].get, map(str, ids), repeat(-1)), np.int64, len(ids))
+
+    def excluded(self, exclude: str) -> Ragged:
+        """The numbers of the items that a choice of `exclude` leaves out for each user."""
+        if exclude not in EXCLUDE:
+            raise UserError(f"exclude={exclude!r}: choose one of {listing(EXCLUDE)}.")
+        if exclude not in self._excluded:
+            self._excluded[exclude] = self.vectors.known.where(self.vectors.splits <= EXCLUDE[exclude])
+        return self._excluded[exclude]
+
+    @property
+    def uses_times(self) -> bool:
+        return bool(self.second and self.second.signals.timed)
+
+    @cached_property
+    def history_vectors(self) -> np.ndarray:
+        """[I, d]. A new user's vector is the mean of the rows of their items."""
+        return new_users.history_vectors(self.vectors.items, self.excluded("train"), self.vectors.history_map)
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        return new_items.unit(self.vectors.items)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return store.read_catalogue(self.folder, self.domain, self.n_trained_items)
+
+    @cached_property
+    def content(self) -> new_items.KeptContent:
+        return store.read_content(self.folder)
+
+    @cached_property
+    def recipe(self) -> Mapping[str, Any]:
+        """How `prepare` read and encoded the dataset, if it did."""
+        return self.folder.read_manifest().get("recipes", {}).get(self.domain, {})
+
+    def with_items(
+        self,
+        features: Mapping[str, Mapping[str, Any]] | None = None,
+        neighbours: Mapping[str, Ids] | None = None,
+        rows: Mapping[str, Mapping[str, Cell]] | None = None,
+    ) -> Self:
+        """Return a recommender that also has new items. The run folder does not change.
+
+        `features` is {modality: {item: its vector, its text or the `Path` of its picture}}, and `neighbours` is
+        {item: its nearest items}. Items that the run already has keep their vectors. `rows` is {item: {column: cell}}
+        for the catalogue, and may change the cells of any item.
+        """
+        known = self._numbers["item"]
+
+        def new(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {str(item): value for item, value in values.items() if str(item) not in known}
+
+        features = {name: kept for name, values in (features or {}).items() if (kept := new(values))}
+        neighbours = new(neighbours or {})
+        coming = {item for values in (*features.values(), neighbours) for item in values}
+        if unplaced := [item for item in map(str, rows or ()) if item not in known and item not in coming]:
+            raise UserError(
+                f"The model has no content by which to place the new items {listing(map(repr, unplaced), 5)}."
+            )
+        if not (coming or rows):
+            raise UserError(f"No item is new: {self.folder.path} already has every one that was given.")
+        near = {
+            item: [other for other in map(str, as_list(others)) if other not in coming]
+            for item, others in neighbours.items()
+        }
+        if absent := [other for others in near.values() for other in others if other not in known]:
+            raise UserError(f"{self.folder.path} has no item {listing(map(repr, absent), 5)}.")
+        trained = np.bincount(self.excluded("train").items, minlength=len(known)) > 0
+        features = {name: new_items.encoded(name, values, self.recipe) for name, values in features.items()}
+        numbered = {item: self.numbers("item", others) for item, others in near.items()}
+        ids, vectors = new_items.place(self.content, self.vectors.items, trained, features, numbered)
+
+        result = copy.copy(self)
+        for stale in ("history_vectors", "directions"):
+            vars(result).pop(stale, None)
+        result.vectors = replace(self.vectors, items=np.concatenate([self.vectors.items, vectors]))
+        result.second = self.second and self.second.with_vectors(result.vectors.items)
+        result.item_ids = self.item_ids + ids
+        known = known | {item: number for number, item in enumerate(ids, len(known))}
+        result._numbers = self._numbers | {"item": known}
+        cells = {known[str(item)]: row for item, row in (rows or {}).items() if str(item) in known}
+        result.catalogue = self.catalogue.updated(cells, len(known))
+        return result
+
+    def with_item_files(self, paths: Files) -> Self:
+        """`with_items`, from tables of items, folders of pictures, and files like those of a dataset's modalities."""
+        from recbole_mm.io.atomic import Dialect
+        from recbole_mm.serving.item_files import read_new_items
+
+        dialect = Dialect.of(self.folder.read_settings())
+        return self.with_items(*read_new_items(map(Path, as_list(paths)), dialect, self.content, self.recipe))

@@ -1,0 +1,188 @@
+"""What a shop asks of a run: filters, caps, candidates, reasons, fresh events, and its own files."""
+
+import io
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import planted
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import recbole_mm
+from recbole_mm import Recommender, UserError
+from recbole_mm.cli import main
+from recbole_mm.serving.catalogue import Column
+
+PRODUCTS = planted.products().set_index("sku")
+
+
+@pytest.fixture(params=["MMBlend", "FREEDOM"])
+def shop(request, shop_runs):
+    return Recommender(shop_runs[request.param])
+
+
+def items(lists):
+    return [row[2] for row in lists]
+
+
+@pytest.mark.parametrize(
+    ("text", "mapping", "query"),
+    [
+        ("category=KITCHEN", {"category": "kitchen"}, "category == 'Kitchen'"),
+        ("category=Kitchen,Toys", {"category": ["Kitchen", "Toys"]}, "category in ('Kitchen', 'Toys')"),
+        ("category=Bath, bed", {"category": "Bath, bed"}, "category == 'Bath, bed'"),
+        ("category!=Toys", {"category": {"not": "Toys"}}, "category != 'Toys'"),
+        (["price>=10", "price<20.5"], {"price": {"min": 10, "below": 20.5}}, "10 <= price < 20.5"),
+        (["stock>0", "Price<=30"], {"stock": {"above": 0}, "price": {"max": "30"}}, "stock > 0 and price <= 30"),
+        ("stock=2", {"stock": 2.0}, "stock == 2"),
+        ("stock=", {"stock": None}, "stock != stock"),
+        ("title~Size3", {"title": {"has": "size3"}}, "title.str.contains('size3')"),
+    ],
+)
+def test_where_keeps_exactly_the_items_that_meet_it(shop, text, mapping, query):
+    wanted = set(PRODUCTS.query(query).index)
+    expected = [item for item in items(shop.recommend("u1", 1000)) if item in wanted]
+    assert expected and items(shop.recommend("u1", 1000, where=text)) == expected
+    assert items(shop.recommend("u1", 1000, where=mapping)) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"where": "categry=Toys"}, "Did you mean 'category'"),
+        ({"where": "Toys"}, "category=Kitchen"),
+        ({"where": "price<cheap"}, "price holds numbers"),
+        ({"where": "category>3"}, "category holds text"),
+        ({"where": {"price": {"near": 3}}}, "'near'"),
+        ({"cap": {"category": 0}}, "at least 1"),
+        ({"with_": "colour"}, "with: the items have no column 'colour'"),
+        ({"block": ["ghost"], "unknown": "error"}, "block: the run has no item 'ghost'"),
+    ],
+)
+def test_a_bad_option_is_named(shop_runs, options, message):
+    with pytest.raises(UserError, match=message):
+        Recommender(shop_runs["MMBlend"]).recommend("u1", **options)
+
+
+def test_a_cap_keeps_the_best_of_each_value(shop):
+    for user, capped in shop.recommend(["u1", "u2", "stranger"], 20, cap={"category": 2}).to_dict().items():
+        seen, expected = Counter(), []
+        for item in items(shop.recommend(user, 1000)):
+            seen[PRODUCTS["category"][item]] += 1
+            expected += [item] * (seen[PRODUCTS["category"][item]] <= 2)
+        assert capped == expected and len(capped) == 8
+
+
+@given(st.lists(st.tuples(st.sampled_from(["a", "A", "b", "c", None]), st.booleans()), min_size=1), st.integers(1, 3))
+def test_within_cap_agrees_with_counting(places, cap):
+    cells, kept = map(list, zip(*places, strict=True))
+    earlier = [[str(cell).lower() for cell, stays in places[:n] if stays] for n in range(len(places))]
+    expected = [
+        stays and (cell is None or earlier[n].count(cell.lower()) < cap) for n, (cell, stays) in enumerate(places)
+    ]
+    assert Column("x", cells).within_cap(np.arange(len(cells))[None], np.array([kept]), cap)[0].tolist() == expected
+
+
+def test_candidates_are_all_ranked(shop):
+    ranking = items(shop.recommend("u1", 1000, exclude="none"))
+    own = sorted(set(ranking) - set(items(shop.recommend("u1", 1000))))[:2]
+    chosen = {*own, *ranking[::7]}
+    lists = shop.recommend("u1", candidates=["ghost", *sorted(chosen)], with_=["title", "basis"])
+    assert items(lists) == [*(item for item in ranking if item in chosen), "ghost"]
+    assert list(lists)[-1][4:] == (None, "user") and (np.diff(lists.scores[0]) <= 0).all()
+    assert items(shop.recommend("u1", candidates=["ghost", "other"])) == ["ghost", "other"]
+    assert items(shop.recommend("u1", candidates=[])) == []
+
+
+def test_each_answer_says_what_it_rests_on(shop):
+    lists = shop.recommend(["u1", "ann", "bo", "cy"], history={"ann": ["i1", "x"], "cy": ["x"]}, block=["y"])
+    assert (lists.basis, lists.skipped) == (["user", "history", "popular", "popular"], ["x", "y"])
+    found = lists.to_dict()
+    assert found["u1"] == items(shop.recommend("u1")) and found["ann"] == items(shop.recommend_new("i1"))
+    assert found["bo"] == found["cy"] == items(shop.recommend("stranger")) == items(shop.recommend(history=[]))
+    assert len(shop.recommend([])) == len(shop.similar([])) == len(shop.similar("x")) == len(shop.together("x")) == 0
+
+
+def test_fresh_events_add_to_what_the_run_knows(shop):
+    fresh = [f"i{n}" for n in range(2, 60, 4)]
+    before, after = (items(shop.recommend("u1", 1000, history=history)) for history in ([], fresh))
+    assert set(before) - set(after) == set(fresh)
+    others = [f"i{n}" for n in range(62, 90, 4)]
+    assert np.mean([after.index(item) for item in others]) < np.mean([before.index(item) for item in others]) - 15
+    assert any(int(item[1:]) % 4 == 1 for item in after[:20])
+
+
+def test_a_reason_names_the_history_item_of_the_same_cluster(shop):
+    frame = shop.recommend(history=["i1", "i2"], k=8, exclude="none", with_="reason").to_pandas().set_index("item_id")
+    assert {*frame["reason"][frame.index.isin(["i1", "i2"])]} <= {"taken before"}
+    explained = frame["reason"][frame["reason"].str.startswith("because")]
+    assert len(explained) >= 5
+    assert all(reason.startswith(f"because of i{int(item[1:]) % 4}") for item, reason in explained.items())
+    assert {row[-1] for row in shop.recommend("stranger", with_="reason")} == {"popular"}
+    titled = shop.recommend(history="i1", k=1, with_=["price", "title", "reason"])
+    assert next(iter(titled))[-1] == f"because of {PRODUCTS['title']['i1']}"
+
+
+def test_together_is_the_cosine_over_users(shop_runs):
+    shop = Recommender(shop_runs["FREEDOM"])
+    train = shop.excluded("train")
+    taken = np.zeros((len(shop.user_ids), len(shop.item_ids)))
+    taken[train.owners, train.items] = 1
+    meetings = taken.T @ (taken / np.sqrt(taken.sum(1, keepdims=True)))
+    cosines = meetings[5] / np.sqrt((meetings.diagonal() + 0.5) * (meetings[5, 5] + 0.5))
+    expected = {shop.item_ids[n]: cosines[n] for n in np.flatnonzero(cosines) if n != 5}
+    assert {row[2]: row[3] for row in shop.together(shop.item_ids[5], 1000)} == pytest.approx(expected, abs=1e-6)
+
+
+def test_further_columns_reach_every_format_and_stay_text(shop_runs, capsys):
+    run = shop_runs["MMBlend"]
+    Path("odd.csv").write_text("sku,title,stock\ni1,=1+1,7\n")
+    lists = recbole_mm.recommend(
+        run, "u1", candidates=["i1", "i9"], with_=["title", "stock", "price"], new_items="odd.csv"
+    )
+    frame = lists.to_pandas().set_index("item_id")
+    assert frame.loc["i1", ["title", "stock", "price"]].tolist() == ["=1+1", 7, PRODUCTS["price"]["i1"]]
+    for name, read in (("a.parquet", pd.read_parquet), ("a.jsonl", lambda path: pd.read_json(path, lines=True))):
+        lists.write(name)
+        pd.testing.assert_frame_equal(read(name).set_index("item_id"), frame, check_dtype=False)
+    lists.write("a.csv")
+    assert "'=1+1" in set(pd.read_csv("a.csv")["title"])
+    lists.print(text := io.StringIO())
+    assert text.getvalue().split("\n")[0].split() == lists.columns
+
+
+def test_serving_reads_the_export_that_prepare_read(shop_runs, capsys):
+    run, log = shop_runs["MMBlend"], planted.orders()
+    own = log[log["Customer"] == "u1"]
+    returned = own[:1].assign(Product="i2", Quantity=-1)
+    pd.concat([own, returned, own[:1].assign(Customer=None)]).to_csv("orders.csv", sep=";", index=False)
+    lists = recbole_mm.recommend(run, history=Path("orders.csv"), k=1000)
+    assert list(lists) == list(Recommender(run).recommend_new({"u1": own["Product"].tolist()}, 1000))
+    assert list(recbole_mm.recommend(run, "u1", history=Path("orders.csv"))) == list(recbole_mm.recommend(run, "u1"))
+
+
+def test_a_row_of_the_catalogue_becomes_a_new_item(shop_runs, capsys):
+    Path("more.csv").write_text(
+        "sku;title;category;price\nn1;colour1 shape1;Toys;3,5\nn2;colour2 shape2;Toys;4\nn3;;Toys;5\n"
+    )
+    flags = [
+        f"--run={shop_runs['FREEDOM']}",
+        "--new_items=more.csv",
+        "--users=u1,u2",
+        "--allow=n1,n2,n3",
+        "--format=jsonl",
+    ]
+    assert main(["recommend", *flags, "--with=price", "--where=category=Toys"]) == 0
+    rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(row["item_id"], row["price"]) for row in rows] == [("n1", 3.5), ("n2", 4), ("n2", 4), ("n1", 3.5)]
+
+
+def test_a_dataset_of_recbole_gives_its_item_columns():
+    run = recbole_mm.run("RecentPop", "ml-100k")["output_dir"]
+    assert next(iter(recbole_mm.recommend(run, "stranger", 1, with_=["movie_title"])))[-1] == "Star Wars"
+    with pytest.raises(UserError, match="no vectors by which"):
+        recbole_mm.recommend(run, similar_to="50")

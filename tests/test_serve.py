@@ -1,0 +1,142 @@
+"""A real server on loopback."""
+
+import json
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from servers import ask, running
+
+from recbole_mm import Recommender
+from recbole_mm.cli import main
+from recbole_mm.server.guard import MAX_BODY
+
+
+@pytest.fixture(scope="module")
+def port(shop_runs):
+    with running([f"--run={shop_runs['MMBlend']}"]) as (port, _):
+        yield port
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "flags"),
+    [
+        ("recommend", {"user": "u1"}, "--users=u1"),
+        ("recommend", {"user": "stranger", "k": 3}, "--users=stranger --k=3"),
+        ("recommend", {"history": ["i1", "x"], "block": ["i5"]}, "--history=i1,x --block=i5"),
+        ("recommend", {"user": "u1", "history": ["i2"], "exclude": "none"}, "--users=u1 --history=i2 --exclude=none"),
+        ("recommend", {"user": "u2", "where": {"price": {"max": 30}}}, "--users=u2 --where=price<=30"),
+        ("recommend", {"user": "u2", "cap": {"category": 1}}, "--users=u2 --cap=category=1"),
+        ("recommend", {"user": "u2", "candidates": ["x", "i1", "i2"]}, "--users=u2 --candidates=x,i1,i2"),
+        ("recommend", {"user": "u3", "with": ["title", "reason"]}, "--users=u3 --with=title,reason"),
+        ("similar", {"item": "i1", "allow": ["i2", "i5"]}, "--similar_to=i1 --allow=i2,i5"),
+        ("together", {"item": "i1", "k": 4}, "--together_with=i1 --k=4"),
+    ],
+)
+def test_python_the_command_and_http_give_the_same_lists(port, shop_runs, capsys, route, body, flags):
+    status, answer = ask(port, route, body)
+    options = {"with_" if name == "with" else name: value for name, value in body.items()}
+    method = getattr(Recommender(shop_runs["MMBlend"]), route)
+    lists = method(options.pop("user" if route == "recommend" else "item", None), **options)
+    assert main(["recommend", f"--run={shop_runs['MMBlend']}", "--format=jsonl", *flags.split()]) == 0
+    printed = [list(json.loads(line).values())[2:] for line in capsys.readouterr().out.splitlines()]
+    assert status == 200 and answer["items"] and answer["skipped"] == lists.skipped
+    assert answer["basis"] == (lists.basis or ["item"])[0]
+    for served, row, line in zip(answer["items"], lists, printed, strict=True):
+        assert list(served.values()) == pytest.approx(list(row[2:])) and line == pytest.approx(list(row[2:]))
+
+
+def test_empty_fields_ask_nothing(port):
+    empty = {"history": [], "allow": [], "block": [], "where": {}}
+    assert ask(port, "recommend", {"user": "u1"} | empty) == ask(port, "recommend", {"user": "u1"})
+    assert ask(port, "recommend", {})[1]["basis"] == "popular"
+    assert ask(port, "similar", {"item": 404}) == (200, {"items": [], "basis": "item", "skipped": ["404"]})
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "field"),
+    [
+        ({"k": 0}, 422, "k"),
+        ({"k": 1001}, 422, "k"),
+        ({"users": ["u1"]}, 422, "users"),
+        ({"history": ["i1"] * 10_001}, 422, "history"),
+        ({"user": "\ud800"}, 422, "user"),
+        ({"user": "ghost", "unknown": "error"}, 422, "user"),
+        ({"where": {"colour": "red"}}, 422, "where"),
+        ({"where": {"price": {"max": [1]}}}, 422, "where"),
+        ({"with": ["colour"]}, 422, "with"),
+        (b"{", 422, "body"),
+        (b" " * (MAX_BODY + 1), 413, "body"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_is_named_without_a_path(port, shop_runs, body, status, field):
+    found, answer = ask(port, "recommend", body)
+    assert found == status and field in answer["detail"][0]["loc"]
+    assert str(shop_runs["MMBlend"].parent) not in str(answer) and "Traceback" not in str(answer)
+
+
+def test_it_describes_itself_and_answers_only_to_loopbacks_names(port):
+    assert set(ask(port, "openapi.json")[1]["paths"]) == {"/recommend", "/similar", "/together", "/health"}
+    assert ask(port, "health")[1] == {"status": "ok", "run": "MMBlend", "model": "MMBlend", "users": 146, "items": 100}
+    assert ask(port, "recommend", {}, Host="shop.example")[0] == 403
+
+
+def test_another_address_demands_a_token(shop_runs, capsys, monkeypatch):
+    monkeypatch.delenv("RECBOLE_MM_TOKEN", raising=False)
+    assert main(["serve", f"--run={shop_runs['MMBlend']}", "--host=0.0.0.0"]) == 1
+    assert "RECBOLE_MM_TOKEN" in capsys.readouterr().err
+    with running([f"--run={shop_runs['MMBlend']}"], RECBOLE_MM_TOKEN="a" * 16) as (port, _):
+        tokens = "", "Bearer " + "b" * 16, "Bearer " + "a" * 16
+        assert [ask(port, "recommend", {}, Authorization=token)[0] for token in tokens] == [401, 401, 200]
+
+
+def test_a_taken_port_and_a_missing_run_are_named(port, shop_runs, capsys):
+    assert main(["serve", f"--run={shop_runs['MMBlend']}", f"--port={port}"]) == 1
+    assert f"--port={port}" in capsys.readouterr().err
+
+
+def wait_for(port, **wanted):
+    """Until many answers in a row, and so those of every worker, say so."""
+    deadline = time.monotonic() + 60
+    while not all(wanted.items() <= ask(port, "health")[1].items() for _ in range(20)):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def publish(run, name):
+    os.utime(shutil.copytree(run, "incoming") + "/result.json")
+    Path("incoming").rename(f"runs/{name}")
+
+
+def test_workers_take_up_a_new_run_without_a_failed_request_and_keep_it_if_the_next_is_damaged(shop_runs):
+    Path("runs").mkdir()
+    publish(shop_runs["MMBlend"], "monday")
+    (shutil.copytree(shop_runs["MMBlend"], Path("damaged")) / "vectors.npz").write_bytes(b"PK")
+    statuses, stop = [], threading.Event()
+    with running(["--run=runs", "--workers=2"]) as (port, process):
+
+        def load():
+            while not stop.wait(0.005):
+                statuses.append(None)
+                statuses[-1] = ask(port, "recommend", {"user": "u1"})[0]
+
+        (thread := threading.Thread(target=load, daemon=True)).start()
+        publish(shop_runs["FREEDOM"], "tuesday")
+        wait_for(port, run="tuesday", model="FREEDOM", status="ok")
+        publish("damaged", "wednesday")
+        wait_for(port, run="tuesday", status="stale")
+        publish(shop_runs["MMBlend"], "thursday")
+        wait_for(port, run="thursday", status="ok")
+        stop.set()
+        thread.join()
+        maps = [
+            {m.path for m in child.memory_maps() if ".npy" in m.path}
+            for child in psutil.Process(process.pid).children()
+        ]
+    assert set(statuses) == {200}
+    assert set.intersection(*[paths for paths in maps if paths]) and sum(map(bool, maps)) == 2
