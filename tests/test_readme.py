@@ -1,6 +1,7 @@
-"""The README's commands, run in order as they are written, with fewer epochs and seeds."""
+"""The README's commands, run in order as they are written, with fewer epochs and seeds, and the manual."""
 
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
@@ -28,7 +29,9 @@ def commands(program):
 
 def test_the_commands_work(capsys):
     pairs = planted.pairs(60, 80, 12, np.random.default_rng(0))
-    Path("orders.csv").write_text("user_id,item_id\n" + "".join(f"u{user},i{item}\n" for user, item in pairs))
+    times = np.random.default_rng(1).permutation(len(pairs))
+    rows = (f"u{user},i{item},{time}\n" for (user, item), time in zip(pairs, times, strict=True))
+    Path("orders.csv").write_text("user_id,item_id,timestamp\n" + "".join(rows))
     Path("products.csv").write_text("item_id,title\n" + "".join(f"i{n},thing{n} of kind{n % 4}\n" for n in range(80)))
     assert len(commands("recbole-mm")) >= 8
     for words in commands("recbole-mm"):
@@ -64,3 +67,8 @@ def test_the_manuals_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_generated_pages_are_up_to_date():
+    for page, content in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
+        assert page.read_text("utf-8") == content, f"{page.name} is out of date. Run: python docs/generate.py"

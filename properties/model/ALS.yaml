@@ -1,8 +1,8 @@
-embedding_size: 128
-reg_weight: 30.0
-alpha: 15.0
-half_life: 4.0               # in tenths of the log's events; unset: no decay
-iterations: 15
+embedding_size: 128          # the width of a user's and an item's vector
+reg_weight: 30.0             # the weight of the L2 penalty
+alpha: 15.0                  # how much a pair's events raise its confidence
+half_life: 4.0               # of an event's weight, in tenths of the log's events; unset: no decay
+iterations: 15               # rounds of alternating least squares
 train_neg_sample_args: ~
 
 search_space:

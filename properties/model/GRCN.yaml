@@ -1,14 +1,14 @@
-embedding_size: 64
-content_size: 64
-n_routing: 0                 # as in the released code; the paper has 3
-n_layers: 2
-weight_mode: confidence      # confidence | mean | max
-confidence_from: receiver    # receiver | sender (the released code)
-confidence_init: positive    # positive | random (the released code)
-pruning: hard                # hard | soft
-fusion_mode: concat          # concat | mean | id
+embedding_size: 64           # the width of the id embeddings
+content_size: 64             # the width to which content is projected
+n_routing: 0                 # rounds of routing; 0 is the released code's behaviour, and the paper has 3
+n_layers: 2                  # hops on the weighted graph
+weight_mode: confidence      # how the modalities' scores of an edge become its weight
+confidence_from: receiver    # whose confidence scales an edge; the released code takes the sender's
+confidence_init: positive    # confidences start at 0.5, or at random signs as in the released code
+pruning: hard                # hard cuts the edges of negative weight, and soft keeps them
+fusion_mode: concat          # how id and content vectors are joined for the score; id leaves content out
 content_hop: true            # the released code's extra hop on the content vectors
-reg_weight: 1.0e-3
+reg_weight: 1.0e-3           # the weight of the L2 penalty
 max_steps_per_epoch: 128
 learning_rate: 3.0e-3
 

@@ -1,4 +1,4 @@
-half_life: 0.25              # in tenths of the log's events; unset: no decay
+half_life: 0.25              # of popularity, in tenths of the log's events; unset: no decay
 own_half_life: 4.0           # the same, of the user's own events
 train_neg_sample_args: ~
 

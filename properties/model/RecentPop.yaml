@@ -1,4 +1,4 @@
-half_life: 0.25              # in tenths of the log's events; unset: no decay
+half_life: 0.25              # of popularity, in tenths of the log's events; unset: no decay
 train_neg_sample_args: ~
 
 search_space:

@@ -1,7 +1,7 @@
-reg_weight: ~                # unset: three times the popularity of the average interaction's item
-max_items: 12000             # memory is 8 bytes times its square
-n_links: 300
-half_life: 4.0               # in tenths of the log's events; unset: no decay
+reg_weight: ~                # the weight of the L2 penalty; unset: three times the popularity of the average interaction's item
+max_items: 12000             # it is fitted among this many recently popular items; memory is 8 bytes times the square
+n_links: 300                 # the weights that each item keeps
+half_life: 4.0               # of an event's weight, in tenths of the log's events; unset: no decay
 train_neg_sample_args: ~
 
 search_space:

@@ -1,5 +1,5 @@
-embedding_size: 64           # of the item's own factors, and of its content factors
-reg_weight: 1.0
+embedding_size: 64           # the width of the item's own factors, and of its content factors
+reg_weight: 1.0              # the weight of the penalty on the batch's norms
 max_steps_per_epoch: 128
 learning_rate: 1.0e-3
 

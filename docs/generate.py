@@ -1,0 +1,145 @@
+"""Write the pages of the manual that are made from the source: `python docs/generate.py`."""
+
+import ast
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import yaml
+
+from recbole_mm.config import fates, registry, tunable
+from recbole_mm.io.shipped import PROPERTIES, shipped_models
+from recbole_mm.models import contract
+
+NOTE = "<!-- Made from the source by docs/generate.py. Change the source, and run that script. -->"
+TYPES = {"boolean": "true or false", "null": "unset", "object": "mapping"}
+BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
+EXAMPLES = """{learning_rate_scheduler: [0.96, 50], feat_embed_dim: 64, latent_embedding: 64, cl_loss: 0.01,
+    n_layers: 1, mm_image_weight: 0.25, cf_model: mf, vision_feature_file: v.npy, text_feature_file: t.npy,
+    filter_out_cod_start_users: true, train_epochs: ['BOTH:300'], item_link_file_path: null}"""
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in (header, ["---"] * len(header), *rows))
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def code(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def shown(default: str) -> str:
+    return "unset" if default == "~" else f"`{default}`"
+
+
+def entries(path: Path) -> Iterator[tuple[str, str, str]]:
+    """The name, default and comment of each setting in a YAML file. A nested one is named as on the command line."""
+    parent = ""
+    for indent, name, value, comment in re.findall(r"^( *)(\w+):([^#\n]*)#?(.*)", path.read_text("utf-8"), re.M):
+        parent = parent if indent else name
+        if value := value.strip():
+            meaning = comment.strip().replace("<", r"\<")
+            yield f"{parent}.{name}" if indent else name, value, meaning
+
+
+def type_of(schema: Mapping[str, Any]) -> str:
+    if "anyOf" in schema:
+        return ", or ".join(map(type_of, schema["anyOf"]))
+    if "enum" in schema:
+        return code(schema["enum"])
+    bounds = " and ".join(f"{sign} {schema[key]:g}" for key, sign in BOUNDS.items() if key in schema)
+    return f"{TYPES.get(schema['type'], schema['type'])} {bounds}".strip()
+
+
+def model_section(model: str) -> Iterator[str]:
+    path, own = registry.defaults_file(model), tunable.own_names(model)
+    types = registry.model_class(model).settings_class.model_json_schema()["properties"]
+    rows = [row for row in entries(path) if not row[0].startswith("search_space.")]
+    yield f"### {model}"
+    yield from re.findall(r"\A# (.*)", path.read_text("utf-8"))
+    typed = ((f"`{name}`", type_of(types[name]), shown(value), text) for name, value, text in rows if name in own)
+    yield table(("Setting", "Type", "Default", "Meaning"), typed)
+    shared = (f"`{name}: {value}`" + f" {text}" * text.startswith("[") for name, value, text in rows if name not in own)
+    yield f"It also sets {', '.join(shared)}. `tune` searches {code(tunable.default_space(model))}."
+
+
+def idle_in_some_runs() -> Iterator[tuple[str, str]]:
+    """The conditions are code, so their names and reasons are read from the keys of their dict."""
+    tree = ast.parse(inspect.getsource(fates._no_effect_in_this_run))
+    for key in filter(None, next(node for node in ast.walk(tree) if isinstance(node, ast.Dict)).keys):
+        names, reason = eval(ast.unparse(key), {"model": SimpleNamespace(name="the model")})
+        yield code(names.split()), reason
+
+
+def translations() -> Iterator[tuple[str, str]]:
+    def written(values: Mapping[str, Any]) -> str:
+        return f"`{yaml.safe_dump(values, default_flow_style=True).strip()[1:-1]}`" if values else "nothing"
+
+    examples = yaml.safe_load(EXAMPLES)
+    for name, translate in fates.TRANSLATED.items():
+        yield written({name: examples[name]}), written(translate(examples[name])).replace("'", "")
+
+
+def settings_page() -> Iterator[str]:
+    yield "# Settings"
+    yield (
+        "[Data](data.md#settings) says where settings can be given, and which place wins. A setting takes effect, is\n"
+        "named on the console as having none, or is refused. RecBole's settings that are not on this page keep their\n"
+        "meaning. The flags of `prepare` are on [its own page](prepare.md)."
+    )
+    yield "## Every run"
+    overall = ((f"`{name}`", shown(value), text) for name, value, text in entries(PROPERTIES / "overall.yaml"))
+    yield table(("Setting", "Default", "Meaning"), overall)
+    yield "## Each model"
+    for model in shipped_models():
+        yield from model_section(model)
+    yield "## Settings that are translated"
+    yield (
+        "These settings of MMRec and RecBole-CDR become ours. `n_layers` is translated for LATTICE and MGCN only. A\n"
+        "value that has no counterpart here, such as a file of item links, is refused."
+    )
+    yield table(("For example", "Becomes"), translations())
+    yield "## Settings without effect"
+    yield "These are accepted so that existing config files work. The console names each one that you set."
+    groups = groupby(fates.NO_EFFECT, fates.NO_EFFECT.__getitem__)
+    yield table(("Setting", "Reason"), ((code(names), reason) for reason, names in groups))
+    yield "These have no effect in some runs only."
+    yield table(("Setting", "The reason in such a run"), idle_in_some_runs())
+
+
+def members(kind: ast.ClassDef) -> Iterator[tuple[str, str]]:
+    """Each public attribute or method, with its docstring. An attribute's is the string that follows it."""
+    for node, after in zip(kind.body, [*kind.body[1:], None], strict=True):
+        if isinstance(node, ast.AnnAssign):
+            is_described = isinstance(after, ast.Expr)
+            yield f"`{ast.unparse(node)}`", ast.literal_eval(ast.unparse(after)) if after and is_described else ""
+        elif isinstance(node, ast.FunctionDef) and (text := ast.get_docstring(node)):
+            names = ", ".join(argument.arg for argument in node.args.args[1:])
+            call = "" if "property" in map(ast.unparse, node.decorator_list) else f"({names})"
+            yield f"`{node.name}{call}`", text
+
+
+def reference_page() -> Iterator[str]:
+    tree = ast.parse(inspect.getsource(contract))
+    yield "# Reference for model authors"
+    yield "These classes are in `recbole_mm.models.contract`. [Your own model](own_model.md) shows how to use them."
+    yield from (ast.get_docstring(tree) or "").split("\n\n")[1:]
+    for kind in (node for node in tree.body if isinstance(node, ast.ClassDef)):
+        yield f"## {kind.name}"
+        yield ast.get_docstring(kind) or ""
+        if lines := [f"- {name}" + f": {' '.join(text.split())}" * bool(text) for name, text in members(kind)]:
+            yield "\n".join(lines)
+
+
+def pages() -> dict[Path, str]:
+    parts = {"settings.md": settings_page(), "model_reference.md": reference_page()}
+    return {Path(__file__).with_name(name): "\n\n".join([NOTE, *blocks]) + "\n" for name, blocks in parts.items()}
+
+
+if __name__ == "__main__":
+    for page, content in pages().items():
+        page.write_text(content, "utf-8", newline="\n")
