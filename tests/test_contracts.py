@@ -82,6 +82,7 @@ def test_it_trains_under_the_stock_trainer(name, data_path):
 
 def test_one_seed_gives_one_result(name, data_path):
     skip_closed_form(name)
+
     def losses(seed):
         settings = settings_for(name, data_path, epochs=2, seed=seed, use_gpu=False)
         result = recbole_mm.run(name, dataset_for(name), config_dict=settings)
