@@ -39,7 +39,7 @@ def items(lists):
         (["price>=10", "price<20.5"], {"price": {"min": 10, "below": 20.5}}, "10 <= price < 20.5"),
         (["stock>0", "Price<=30"], {"stock": {"above": 0}, "price": {"max": "30"}}, "stock > 0 and price <= 30"),
         ("stock=2", {"stock": 2.0}, "stock == 2"),
-        ("stock=", {"stock": None}, "stock != stock"),
+        ("stock=", {"stock": None}, "stock.isna()"),
         ("title~Size3", {"title": {"has": "size3"}}, "title.str.contains('size3')"),
     ],
 )

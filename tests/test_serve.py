@@ -82,7 +82,7 @@ def test_bad_input_is_named_without_a_path(port, shop_runs, body, status, field)
 
 def test_it_describes_itself_and_answers_only_to_loopbacks_names(port):
     assert set(ask(port, "openapi.json")[1]["paths"]) == {"/recommend", "/similar", "/together", "/health"}
-    assert ask(port, "health")[1] == {"status": "ok", "run": "MMBlend", "model": "MMBlend", "users": 146, "items": 100}
+    assert ask(port, "health")[1] == {"status": "ok", "run": "MMBlend", "model": "MMBlend", "users": 144, "items": 100}
     assert ask(port, "recommend", {}, Host="shop.example")[0] == 403
 
 

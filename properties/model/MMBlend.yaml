@@ -1,5 +1,6 @@
 embedding_size: 128
 n_layers: 3
+user_table: false            # true: users have embeddings of their own, and are no function of their history
 knn_k: 10
 modality_weights: ~          # unset: image 0.1 and text 0.9 for exactly those two, else equal
 content_weight: 1.0
@@ -10,14 +11,14 @@ link_weight: ~               # unset: chosen on validation; 0 leaves a plain dot
 averaging: 0.98              # the share of the moving average that a step keeps
 second_stage: true
 learner: adamw
-learning_rate: 1.0e-2
-weight_decay: 0.6
+learning_rate: 2.0e-2
+weight_decay: 0.3
 train_batch_size: 256
 max_steps_per_epoch: 14
 train_neg_sample_args: ~     # it draws its own
 stopping_step: 10
 
 search_space:
-  weight_decay: choice [0.3, 0.6, 1.0]
+  weight_decay: choice [0.15, 0.3, 0.6]
   content_weight: choice [0.3, 1.0]
-  n_layers: choice [2, 3]
+  n_layers: choice [3, 5]

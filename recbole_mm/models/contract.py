@@ -151,6 +151,10 @@ class Model(AbstractRecommender):
         """For each domain, vectors [U, d] and [I, d] whose dot products are the scores. Serving needs them."""
         return None
 
+    def history_rows(self) -> Tensor | None:
+        """Rows [I, d] whose sum over a user's n items, over sqrt(n), is the user's vector. Else serving fits a map."""
+        return None
+
     def links(self) -> ops.Links | None:
         """A sparse item-to-item score that adds to the dot product."""
         return None

@@ -71,10 +71,14 @@ def model_vectors(model: Model, dataset: Domains) -> dict[str, Vectors]:
         if not (np.isfinite(users).all() and np.isfinite(items).all()):
             raise UserError("Training ended with vectors that are not finite. Lower learning_rate.")
         known, splits = _known(domain)
-        history_map = fit_history_map(users, items, known.where(splits == TRAIN))
+        train, exact = known.where(splits == TRAIN), model.history_rows()
+        own_rows = None if exact is None else exact.float().numpy(force=True)[rows[1][1:]]
+        history_map = fit_history_map(
+            users if exact is None else users / np.sqrt(train.lengths.clip(min=1))[:, None], items, train
+        )
         popular = popular_items(domain.build()[0])[1:]
         result[name] = Vectors(
-            users, items, known, splits, history_map, popular, _links(links, *rows) if links else None
+            users, items, known, splits, history_map, popular, _links(links, *rows) if links else None, own_rows
         )
     return result
 

@@ -19,7 +19,7 @@ from recbole_mm.models.base import events_of
 from recbole_mm.models.contract import Model
 from recbole_mm.models.multimodal.base import modality_shares
 from recbole_mm.serving.events import Events
-from recbole_mm.serving.features import Catalogue
+from recbole_mm.serving.features import Stock
 from recbole_mm.serving.scorer import FOLDS, Scorer, cross_fit
 from recbole_mm.serving.second_stage import SecondStage
 from recbole_mm.serving.signals import Signals
@@ -47,7 +47,7 @@ def _unfitted(config: RunConfig, model: Model, train: Dataset, vectors: Vectors)
     lists = {name: train.item_neighbours(name, config["knn_k"] or _NEIGHBOURS)[1] for name in shares}
     neighbours = {name: found[1:].numpy(force=True) - 1 for name, found in lists.items()}
     signals = Signals.build(events, len(vectors.items), neighbours, shares)
-    return SecondStage(Catalogue(signals, vectors.items), events)
+    return SecondStage(Stock(signals, vectors.items), events)
 
 
 def _labels(domain: Dataset) -> tuple[np.ndarray, Events]:

@@ -32,8 +32,13 @@ def decayed(events: Events, half_life: float | None) -> np.ndarray:
     return events.weights * np.exp2(-ages_on(clock_of(events), events) / (half_life or np.inf))
 
 
+def recent_popularity(items: np.ndarray, ages: np.ndarray, half_life: float, n_items: int) -> np.ndarray:
+    """[I]: the sum of 2^(-age / half_life) over each item's entries."""
+    return np.bincount(items, np.exp2(-ages / half_life), n_items)
+
+
 def popularity(events: Events, n_items: int, half_life: float | None = HALF_LIFE) -> np.ndarray:
     """[I], at most 1: how many users have taken each item, each counted by the age of their latest event with it."""
     pairs = Pairs.of(events, ages_on(clock_of(events), events))
-    amounts = np.bincount(pairs.items, np.exp2(-pairs.last / (half_life or np.inf)), n_items)
+    amounts = recent_popularity(pairs.items, pairs.last, half_life or np.inf, n_items)
     return (amounts / amounts.max()).astype(np.float32)

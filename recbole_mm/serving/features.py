@@ -1,40 +1,31 @@
 """The candidates of a batch of users, and their features.
 
 A feature depends on its user and item alone, so neither a filter nor the rest of the batch changes an item's score.
+A stored scorer depends on the order of the features, so a change to them needs a new format of run folders.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_mm.serving.clock import ages_on
 from recbole_mm.serving.events import Events, Pairs
-from recbole_mm.serving.signals import MOMENT, TABLES, Signals, ages_on, log_age
+from recbole_mm.serving.new_items import unit
+from recbole_mm.serving.search import largest
+from recbole_mm.serving.signals import MOMENT, TABLES, Signals, log_age
 
 CANDIDATES = 100  # from each source
 
 _COMPARED = 20  # the latest items of a history, with which each candidate is compared one by one
 _SAMPLED = 512  # the items over which a user's scores are standardised
 _WHOLE = ("ease", "together", "alike", "two_hops")  # the tables that are summed over the whole history
-_LATELY = ("ease", "alike", "following")  # and those in which its latest items count most
-
-
-def _best(scores: np.ndarray, k: int) -> np.ndarray:
-    """The columns of each row's k largest entries, in no order. They lie in the k groups with the largest maxima."""
-    rows, width = np.arange(len(scores))[:, None], scores.shape[1]
-    k = min(k, width)
-    depth = max(1, math.isqrt(width // (3 * k)))
-    n_groups = width // depth
-    groups = scores[:, : depth * n_groups].reshape(-1, depth, n_groups).max(axis=1).argpartition(-k)[:, -k:]
-    columns = (groups[:, None] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), -1)
-    columns = np.hstack([columns, np.arange(depth * n_groups, width) + 0 * rows])
-    return columns[rows, scores.take(columns + rows * width).argpartition(-k)[:, -k:]]
+_LATELY = ("alike", "following")  # and those in which its latest items count most
 
 
 @dataclass(frozen=True, eq=False)
-class Catalogue:
+class Stock:
     """The signals with the first stage's item vectors, whose rows past `signals.n_items` are items added later."""
 
     signals: Signals
@@ -43,9 +34,6 @@ class Catalogue:
     @cached_property
     def directions(self) -> np.ndarray:
         """Unit vectors, whitened so that the few axes which all items share do not decide their cosines."""
-
-        def unit(x: np.ndarray) -> np.ndarray:
-            return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
 
         centred = unit(self.vectors)
         trained = centred[: self.signals.n_items]
@@ -75,9 +63,9 @@ class Batch:
     Where a user's scores are all equal, as a query of zeros makes them, the items' trend takes their place.
     """
 
-    def __init__(self, catalogue: Catalogue, histories: Events, scores: np.ndarray) -> None:
-        self.catalogue, self.rows = catalogue, np.arange(len(histories))[:, None]
-        signals, ages = catalogue.signals, ages_on(catalogue.signals.clock, histories)
+    def __init__(self, stock: Stock, histories: Events, scores: np.ndarray) -> None:
+        self.stock, self.rows = stock, np.arange(len(histories))[:, None]
+        signals, ages = stock.signals, ages_on(stock.signals.clock, histories)
         self.pairs = pairs = Pairs.of(histories, ages)
         weights = histories.weights / signals.mean_weight
         self.amounts = np.bincount(pairs.of_event, weights)
@@ -85,7 +73,7 @@ class Batch:
 
         sample = slice(0, signals.n_items, max(1, signals.n_items // _SAMPLED))
         if (flat := np.ptp(scores[:, sample], axis=1) == 0).any():
-            scores = np.where(flat[:, None], catalogue.trend, scores)
+            scores = np.where(flat[:, None], stock.trend, scores)
         self.scores, sampled = scores, scores[:, sample].copy()
         self.mean, self.spread = sampled.mean(axis=1, keepdims=True), sampled.std(axis=1, keepdims=True) + 1e-12
 
@@ -103,21 +91,21 @@ class Batch:
             scores[:, ~allowed] = -np.inf
         if hidden is not None:
             scores[hidden] = -np.inf
-        own = np.flatnonzero(scores[pairs.users, pairs.items] > -np.inf)
+        own_scores = scores[pairs.users, pairs.items]
         scores[pairs.users, pairs.items] = -np.inf
 
         def draw() -> np.ndarray:
-            best = _best(scores, count)
+            best = largest(scores, count)
             found = np.where(scores[rows, best] > -np.inf, best, -1)
             scores[rows, best] = -np.inf
             return found
 
         parts = [draw()]
-        if self.catalogue.signals.timed:
-            scores += self.catalogue.trend
+        if self.stock.signals.timed:
+            scores += self.stock.trend
             parts.append(draw())
-        if len(own):
-            own = own[np.lexsort((-self.lately[own], pairs.users[own]))]
+        own = np.lexsort((-own_scores, -self.lately, pairs.users))
+        if len(own := own[own_scores[own] > -np.inf]):
             users = pairs.users[own]
             places = np.arange(len(own)) - np.searchsorted(users, users)
             parts.append(np.full((len(rows), min(count, places.max() + 1)), -1))
@@ -133,10 +121,10 @@ class Batch:
         lengths = self._per_user(None)
         whole = self._unit_length(np.log1p(self.amounts))
         found = {"first": (scores - self.mean) / self.spread, "length": np.log1p(lengths)}
-        found |= {name: column[items] for name, column in self.catalogue.columns.items()}
+        found |= {name: column[items] for name, column in self.stock.columns.items()}
         sums = {name: (name, whole) for name in _WHOLE}
-        means = {"cosine": whole, "cosine_rare": np.exp(-self.catalogue.columns["popularity"][pairs.items] / 2)}
-        if self.catalogue.signals.timed:
+        means = {"cosine": whole, "cosine_rare": np.exp(-self.stock.columns["popularity"][pairs.items] / 2)}
+        if self.stock.signals.timed:
             # Items of one basket share the mean of their places.
             baskets = np.cumsum((pairs.places == 0) | (np.diff(pairs.last, prepend=0) > 0)) - 1
             places = np.bincount(baskets, pairs.places)[baskets] / np.bincount(baskets)[baskets]
@@ -161,18 +149,14 @@ class Batch:
 
     def _habits(self, slots: np.ndarray, width: int, lengths: np.ndarray) -> dict[str, np.ndarray]:
         """How the user behaves, and how they took each candidate that is their own."""
-        pairs, (tenure, most) = self.pairs, np.zeros((2, len(slots)))
+        pairs, tenure = self.pairs, np.zeros(len(slots))
         np.maximum.at(tenure, pairs.users, pairs.first)
-        np.maximum.at(most, pairs.users, self.lately)
         idle = self._per_user(pairs.last * (pairs.places == 0))
         own = {
             "own": np.ones(len(pairs.users)),
             "own_amount": np.log1p(self.amounts),
             "own_lately": np.log1p(self.lately),
-            "own_share": self.lately / (most[pairs.users] + 0.5),
             "own_age": log_age(pairs.last),
-            "own_gap": log_age(pairs.last - idle[pairs.users, 0]),
-            "own_span": np.log1p(10 * (pairs.first - pairs.last)),
         }
         values = np.zeros((len(own), len(slots), width + 1), np.float32)
         values[:, pairs.users, slots[pairs.users, pairs.items]] = list(own.values())
@@ -186,7 +170,7 @@ class Batch:
 
     def _sums(self, sums: dict[str, tuple[str, np.ndarray]], slots: np.ndarray, width: int) -> dict[str, np.ndarray]:
         """asinh(2 sum_j w_j T_ji) over the history's items j, for each table T and weights w, in one product."""
-        signals, size = self.catalogue.signals, len(slots)
+        signals, size = self.stock.signals, len(slots)
         old = self.pairs.items < signals.n_items
         counts = np.tile(np.bincount(self.pairs.users[old], minlength=size), len(sums))
         weights = np.concatenate([2 * weights[old] for _, weights in sums.values()], dtype=np.float32)
@@ -201,7 +185,7 @@ class Batch:
 
     def _cosines(self, means: dict[str, np.ndarray], items: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
         """Each candidate's weighted mean cosines with the history, and the largest ones with its latest items."""
-        pairs, directions = self.pairs, self.catalogue.directions
+        pairs, directions = self.pairs, self.stock.directions
         latest, own = pairs.places < _COMPARED, directions[pairs.items]
         probes = np.zeros((len(items), len(means) + np.clip(lengths.max(), 1, _COMPARED), own.shape[1]), np.float32)
         probes[pairs.users[latest], len(means) + pairs.places[latest]] = own[latest]

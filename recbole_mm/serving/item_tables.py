@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 from scipy.sparse import csr_array, diags_array, vstack
 
+from recbole_mm.errors import UserError
 from recbole_mm.serving.events import Events
 
 WIDTH = 100
@@ -52,7 +53,11 @@ def ease(
     gram = (columns.T @ columns).toarray()
     counts = gram.diagonal()
     np.fill_diagonal(gram, counts + (ridge or max(50, 3 * counts @ counts / max(counts.sum(), 1))))
-    weights = linalg.inv(gram, overwrite_a=True, assume_a="pos")
+    weights, failed = lapack.spotrf(gram.T, overwrite_a=True)
+    if failed:
+        raise UserError("EASE's matrix is singular. Raise reg_weight.")
+    weights = lapack.spotri(weights, overwrite_c=True)[0].T
+    weights += np.tril(weights, -1).T
     weights /= -weights.diagonal()
     np.fill_diagonal(weights, 0)
     k = min(k, len(active))

@@ -59,8 +59,11 @@ class OpenedRun:
 
     @cached_property
     def history_vectors(self) -> np.ndarray:
-        """[I, d]. A new user's vector is the mean of the rows of their items."""
-        return new_users.history_vectors(self.vectors.items, self.excluded("train"), self.vectors.history_map)
+        """[I, d]. The vector of a user of n items is the sum of their rows over n ** `history_power`."""
+        if (exact := self.vectors.history_rows) is not None and len(exact) == len(self.item_ids):
+            return exact
+        rows = new_users.history_vectors(self.vectors.items, self.excluded("train"), self.vectors.history_map)
+        return rows if exact is None else np.concatenate([exact, rows[len(exact) :]])
 
     @cached_property
     def directions(self) -> np.ndarray:

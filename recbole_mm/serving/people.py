@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from recbole_mm.serving.events import Events
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.opened import Ids, OpenedRun, as_list
 from recbole_mm.serving.search import Ragged
-from recbole_mm.serving.second_stage import SecondStage
 from recbole_mm.serving.store import Vectors
+
+if TYPE_CHECKING:
+    from recbole_mm.serving.second_stage import SecondStage
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class People:
     """Person p has row p of all but `second`, whose users are numbered from 1."""
 
     vectors: Vectors
-    second: SecondStage | None
+    second: "SecondStage | None"
     own: Ragged  # the distinct items of the history
     hidden: Ragged
     basis: np.ndarray  # "user", "history" or "popular"
@@ -52,15 +54,15 @@ class People:
         return cls(vectors, second, own, hidden, np.where(users < 0, "popular", "user"))
 
     def with_events(self, run: OpenedRun, events: Events, hides: bool) -> Self:
-        """Add `events`, whose users are these people. A vector moves as the mean of a history's items would."""
+        """Add `events`, whose users are these people. Their items' `history_vectors` join the user's sum."""
         old, n_people = self.own, len(self.basis)
         keys = np.setdiff1d(events.users << 32 | events.items, old.owners << 32 | old.items)
         fresh, queries = Ragged.grouped(keys >> 32, keys & 0xFFFFFFFF, n_people), self.vectors.users.copy()
         for row in np.flatnonzero(fresh.lengths):
             # One whom only the other domain knows weighs as one item.
             weight = old.lengths[row] or int(self.basis[row] == "user")
-            added = run.history_vectors[fresh[row]]
-            queries[row] = (weight * queries[row] + added.sum(axis=0)) / (weight + len(added))
+            added, power = run.history_vectors[fresh[row]], run.vectors.history_power
+            queries[row] = (weight**power * queries[row] + added.sum(axis=0)) / (weight + len(added)) ** power
         links: Links | None = self.vectors.links
         links = links and links.joined(fresh.where(fresh.items < run.n_trained_items))
         own, second = old.joined(fresh), self.second

@@ -56,7 +56,7 @@ class Scorer:
         random, (_, n_features, width) = np.random.default_rng(0), examples.features.shape
         size = min(len(rows), _CANDIDATES_PER_STEP // width)
         some = rows[:: max(1, len(rows) // 500)]
-        sample = examples.features[some].swapaxes(1, 2)[examples.lists[some, -1]].astype(np.float64)
+        sample = examples.features[some].mT[examples.lists[some, -1]].astype(np.float64)
         mean, spread = sample.mean(axis=0).astype(np.float32), sample.std(axis=0)
         scale = np.divide(1, spread, where=spread > 1e-4, out=np.zeros(n_features, np.float32))
         hits = examples.lists & examples.taken[:, None]

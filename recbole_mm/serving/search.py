@@ -74,26 +74,29 @@ class Ragged:
         return type(self)(np.concatenate([[0], kept.cumsum()])[self.offsets], self.items[kept])
 
 
-def _largest(scores: np.ndarray, k: int) -> np.ndarray:
-    return scores.argpartition(-k, axis=1)[:, -k:]
+def largest(scores: np.ndarray, k: int) -> np.ndarray:
+    """The columns of each row's k largest entries, in no order. They lie in the k groups with the largest maxima."""
+    rows, width = np.arange(len(scores))[:, None], scores.shape[1]
+    k = min(k, width)
+    depth = max(1, math.isqrt(width // (3 * k)))
+    n_groups = width // depth
+    groups = scores[:, : depth * n_groups].reshape(-1, depth, n_groups).max(axis=1).argpartition(-k)[:, -k:]
+    columns = (groups[:, None] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), -1)
+    columns = np.hstack([columns, np.arange(depth * n_groups, width) + 0 * rows])
+    return columns[rows, scores.take(columns + rows * width).argpartition(-k)[:, -k:]]
 
 
-def _top(scores: np.ndarray, k: int, depth: int) -> tuple[np.ndarray, np.ndarray]:
-    """Deal the columns into groups of `depth`. The k groups with the largest maxima hold the k largest entries."""
-    rows, n_groups = np.arange(len(scores))[:, None], scores.shape[1] // depth
-    groups = _largest(scores.reshape(len(scores), depth, n_groups).max(axis=1), k)
-    columns = (groups[:, None, :] + n_groups * np.arange(depth)[:, None]).reshape(len(scores), depth * k)
-    columns = columns[rows, _largest(scores.take(columns + rows * scores.shape[1]), k)]
-    values = scores[rows, columns]
-    order = np.lexsort((columns, -values))
-    return columns[rows, order], values[rows, order]
+def in_order(items: np.ndarray, scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's k best, best first, and of equals the first item."""
+    best = np.arange(len(items))[:, None], np.lexsort((items, -scores))[:, :k]
+    return items[best], scores[best]
 
 
 def in_blocks(fill: Callable[[slice], None], size: int, step: int) -> None:
     """Call `fill` for each block. It takes over BLAS's threads, so that more than the products runs in parallel."""
     blocks = [slice(start, start + step) for start in range(0, size, step)]
-    if len(blocks) == 1:
-        fill(blocks[0])
+    if len(blocks) <= 1:
+        list(map(fill, blocks))
         return
     from threadpoolctl import ThreadpoolController
 
@@ -127,8 +130,7 @@ def search(
     found, values = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
     if k == 0:
         return found, values
-    depth = max(1, math.isqrt(len(items) // (3 * k)))  # gathering a score costs more than comparing a group
-    width = depth * (len(items) // depth + 1)  # whole groups, and a spare last column for items that are not allowed
+    width = len(items) + 1  # with a spare last column for items that are not allowed
     step = max(_MIN_BLOCK, _SCORES_PER_BLOCK // width)
 
     def fill(block: slice) -> None:
@@ -141,7 +143,7 @@ def search(
         if hidden is not None:
             owners, columns = hidden.entries(rows[block])
             scores[owners, columns if places is None else places[columns]] = -np.inf
-        found[block], values[block] = _top(scores, k, depth)
+        found[block], values[block] = in_order(best := largest(scores, k), np.take_along_axis(scores, best, 1), k)
 
     in_blocks(fill, len(queries), step)
     found[values == -np.inf] = 0

@@ -10,14 +10,15 @@ from typing import Self
 import numpy as np
 
 from recbole_mm.serving.events import Events
-from recbole_mm.serving.features import CANDIDATES, Batch, Catalogue
+from recbole_mm.serving.features import CANDIDATES, Batch, Stock
 from recbole_mm.serving.scorer import Examples, Scorer
-from recbole_mm.serving.search import Ragged, in_blocks
+from recbole_mm.serving.search import Ragged, in_blocks, in_order
 from recbole_mm.serving.signals import Signals
 
 FirstStage = Callable[[np.ndarray], np.ndarray]  # users -> their scores [users, I]
 
-_BLOCK = 64
+_CANDIDATES_PER_BLOCK = 128 * CANDIDATES
+_SCORES_PER_BLOCK = 1 << 23
 _MOST_USERS = 40_000  # of the examples
 _MOST_CANDIDATES = 1_500_000
 
@@ -29,16 +30,16 @@ def _among(items: np.ndarray, events: Events) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class SecondStage:
-    catalogue: Catalogue
+    stock: Stock
     histories: Events
     scorers: Sequence[Scorer] = ()  # user u is scored by the one at u modulo their number
 
     @property
     def signals(self) -> Signals:
-        return self.catalogue.signals
+        return self.stock.signals
 
     def _batch(self, users: np.ndarray, scores: np.ndarray) -> Batch:
-        return Batch(self.catalogue, self.histories.take(users.clip(min=0)), scores)
+        return Batch(self.stock, self.histories.take(users.clip(min=0)), scores)
 
     def rescore(
         self,
@@ -59,17 +60,19 @@ class SecondStage:
         self, first: FirstStage, users: np.ndarray, k: int, hidden: Ragged, allowed: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The numbers and scores [users, k] of the best items, best first. User u leaves out list u - 1 of `hidden`."""
-        k = min(k, len(self.catalogue.vectors))
+        k = min(k, len(self.stock.vectors))
         found, values = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
 
         def fill(block: slice) -> None:
             some = users[block]
             items, scores = self.rescore(some, first(some), k, hidden.entries(some - 1), allowed)
-            best = np.arange(len(some))[:, None], np.lexsort((items, -scores))[:, :k]
-            found[block], values[block] = items[best].clip(min=0), scores[best]
+            found[block], values[block] = in_order(items.clip(min=0), scores, k)
 
-        in_blocks(fill, len(users), _BLOCK)
+        in_blocks(fill, len(users), self._step(k))
         return found, values
+
+    def _step(self, k: int) -> int:
+        return max(1, min(_CANDIDATES_PER_BLOCK // max(k, CANDIDATES), _SCORES_PER_BLOCK // len(self.stock.vectors)))
 
     def examples(self, first: FirstStage, users: np.ndarray, labels: Events) -> Examples:
         """From a fixed sample of the `users` whose candidates hold one of their `labels`, which must be held out."""
@@ -77,7 +80,7 @@ class SecondStage:
         rows = np.random.default_rng(0).permutation(len(users))[:_MOST_USERS]
         width, count = CANDIDATES * (3 if timed else 1), 0
         parts: list[tuple[np.ndarray, ...]] = []
-        for block in np.split(rows, range(_BLOCK, len(rows), _BLOCK)):
+        for block in np.split(rows, range(self._step(0), len(rows), self._step(0))):
             scores, own = first(users[block]), self.histories.take(users[block].clip(min=0))
             items = self._batch(users[block], scores).candidates(CANDIDATES, None if timed else (own.users, own.items))
             items = np.pad(items, ((0, 0), (0, width - items.shape[1])), constant_values=-1)
@@ -93,7 +96,7 @@ class SecondStage:
         return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
     def with_vectors(self, items: np.ndarray) -> Self:
-        return replace(self, catalogue=Catalogue(self.signals, items))
+        return replace(self, stock=Stock(self.signals, items))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         parts = {"signals": self.signals.to_arrays(), "histories": self.histories.to_arrays()}
@@ -105,5 +108,5 @@ class SecondStage:
         def part(name: str) -> dict[str, np.ndarray]:
             return {key.removeprefix(f"{name}_"): arrays[key] for key in arrays if key.startswith(f"{name}_")}
 
-        catalogue = Catalogue(Signals.from_arrays(part("signals")), items)
-        return cls(catalogue, Events.from_arrays(part("histories")), [Scorer.from_arrays(part("scorer"))])
+        stock = Stock(Signals.from_arrays(part("signals")), items)
+        return cls(stock, Events.from_arrays(part("histories")), [Scorer.from_arrays(part("scorer"))])

@@ -1,8 +1,4 @@
-"""What the second stage knows of the items, in memory that is linear in their number.
-
-Time is told by the log's own clock: an event's age is 1 if a tenth of the log came after it, and 10 at the log's start.
-So the same half-lives serve news and furniture, and a pilot's weights suit the whole log.
-"""
+"""What the second stage knows of the items, in memory that is linear in their number."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,33 +8,18 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from recbole_mm.serving import item_tables
+from recbole_mm.serving.clock import ages_on, clock_of, recent_popularity
 from recbole_mm.serving.events import Events, Pairs
 
 TABLES = ("ease", "together", "alike", "two_hops", "following")
 MOMENT = 0.01  # ages that differ by less belong to one visit
 
 _HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1, 4)
-_KNOTS = 4097
 _LONGEST_HISTORY = 200  # only a user's latest items occur together, so the work stays linear in the events
 
 
 def log_age(ages: np.ndarray) -> np.ndarray:
     return np.log(ages + MOMENT)
-
-
-def ages_on(clock: np.ndarray, events: Events) -> np.ndarray:
-    """An event without a time is new. For a user with events after the clock's end, now is their latest one."""
-    if events.times is None or not len(clock):
-        return np.zeros(len(events.items))
-    tenth = clock[-1] - clock[len(clock) * 9 // 10] or (clock[-1] - clock[0]) / 10 or 1
-    ages = np.interp(events.times, clock, np.linspace(10, 0, len(clock)))
-    ages -= np.maximum(events.times - clock[-1], 0) / tenth
-    return ages - np.minimum(ages[events.offsets[events.users + 1] - 1], 0)
-
-
-def recent_popularity(items: np.ndarray, ages: np.ndarray, half_life: float, n_items: int) -> np.ndarray:
-    """[I]: the sum of 2^(-age / half_life) over each item's entries."""
-    return np.bincount(items, np.exp2(-ages / half_life), n_items)
 
 
 def _relative(amounts: np.ndarray) -> np.ndarray:
@@ -82,7 +63,7 @@ class Signals:
     ) -> Self:
         """`neighbours` has each modality's lists [I, k], nearest first and padded with -1. `shares` weighs them."""
         timed = events.times is not None
-        clock = np.empty(0) if events.times is None else np.quantile(np.sort(events.times), np.linspace(0, 1, _KNOTS))
+        clock = clock_of(events)
         ages = ages_on(clock, events)
         pairs = Pairs.of(events, ages)
         columns = _item_columns(pairs, n_items, timed)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from recbole_mm.serving.catalogue import Catalogue
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
 from recbole_mm.serving.search import Ragged
-from recbole_mm.serving.second_stage import SecondStage
+
+if TYPE_CHECKING:
+    from recbole_mm.serving.second_stage import SecondStage
 
 TRAIN, VALID, TEST, FILTERED = range(4)
 
@@ -33,6 +35,11 @@ class Vectors:
     history_map: np.ndarray  # [2d + 1, d], see `new_users`
     popular: np.ndarray  # [I], the scores for a user without a history
     links: Links | None = None
+    history_rows: np.ndarray | None = None  # [I, d], if a user of n items is the sum of their rows over sqrt(n)
+
+    @property
+    def history_power(self) -> float:
+        return 1.0 if self.history_rows is None else 0.5
 
     def first_stage(self, users: np.ndarray) -> np.ndarray:
         """The scores [users, I] of users who are numbered from 1. Those without a history score 0."""
@@ -50,6 +57,7 @@ class Vectors:
             and self.items.shape == (len(ids["items"]), width)
             and self.history_map.shape == (2 * width + 1, width)
             and all(array.dtype == np.float32 and np.isfinite(array).all() for array in (self.users, self.items))
+            and (self.history_rows is None or self.history_rows.shape == self.items.shape)
             and self.popular.shape == (len(self.items),)
             and self.known.fits(len(self.users), len(self.items))
             and self.splits.shape == self.known.items.shape
@@ -87,6 +95,7 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
             "history_map": vectors.history_map,
             "popular": vectors.popular,
         }
+        | ({} if vectors.history_rows is None else {"history_rows": vectors.history_rows})
         | (_link_arrays(vectors.links) if vectors.links else {})
         for domain, vectors in domains.items()
     }
@@ -129,15 +138,19 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
         )
         counts = np.bincount(known.items[splits == TRAIN], minlength=len(items))  # for format 1, which has no times
         popular = arrays.get(f"{at}popular", (counts / counts.max()).astype(np.float32))
-        vectors = Vectors(users, items, known, splits, history_map, popular, _read_links(arrays, at))
+        vectors = Vectors(
+            users, items, known, splits, history_map, popular, _read_links(arrays, at), arrays.get(f"{at}history_rows")
+        )
         if not vectors.fits(ids):
             raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
     return vectors, ids
 
 
-def read_second_stage(folder: RunFolder, domain: str, vectors: Vectors) -> SecondStage | None:
+def read_second_stage(folder: RunFolder, domain: str, vectors: Vectors) -> "SecondStage | None":
     if not folder.read_manifest().get("second_stage"):
         return None
+    from recbole_mm.serving.second_stage import SecondStage
+
     if not folder.signals.is_file():
         raise UserError(f"{folder.signals} is missing. --resume={folder.path} writes it again.")
     with reading_arrays(folder.signals) as arrays:

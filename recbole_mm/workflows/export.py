@@ -24,6 +24,7 @@ def _write(folder: Path, recommender: Recommender) -> dict[str, int]:
     arrays = {
         "users": vectors.users,
         "items": vectors.items,
+        "popular": np.pad(vectors.popular, (0, len(vectors.items) - len(vectors.popular))),
         "history": recommender.history_vectors,
         "known": np.column_stack([*pairs, vectors.splits]).astype(np.int32),
     }
@@ -65,6 +66,7 @@ def export(
         about = {key: manifest.get(key) for key in ("model", "dataset", "fingerprint")}
         score = "dense + sparse dot product" if any(r.vectors.links for r in recommenders.values()) else "dot product"
         content = {"format": FORMAT, **about, "domain": domain, "score": score, **flattened(sizes)}
+        content["history_power"] = next(iter(recommenders.values())).vectors.history_power
         content["second_stage_left_out"] = bool(manifest.get("second_stage"))
         write_json(stage / "export.json", content)
         _check_unused(output)  # another export may have finished first

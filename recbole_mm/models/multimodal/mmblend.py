@@ -21,9 +21,15 @@ _INIT_STD = 1e-3
 _LINK_WEIGHT = 25.0  # where no validation chooses it
 
 
+def _normalized(graph: ops.Graph) -> ops.Graph:
+    users, items = (side.row_sums().clamp_min(1).rsqrt() for side in (graph, graph.T))
+    return graph.with_weights(graph.weights * users[graph.rows] * items[graph.cols])
+
+
 class MmblendSettings(Settings):
     embedding_size: PositiveInt
     n_layers: NonNegativeInt
+    user_table: bool
     knn_k: PositiveInt
     modality_weights: dict[str, NonNegativeFloat] | None
     content_weight: NonNegativeFloat
@@ -38,13 +44,15 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     """A graph convolution that learns to predict interactions which are hidden from its graph, as test ones are.
 
     S = norm(K + K^T), with K = sum_m w_m kNN(x^m) and norm(S) = D^-1/2 S D^-1/2
-    c = content_weight * S E_items, and 0 for the users
-    A = norm(user-item graph); a step leaves out the edges of its own batch
-    h = mean(X, AX, ..., A^L X) + c, with X = E + c
+    c = content_weight * S E,  x = E + c
+    A = norm(users x items); a step leaves out the edges of its own batch
+    y = mean(x, A^T A x, ...), with (n_layers + 1) // 2 terms
+    h_u = A y,  h_i = (y + c) / 2
     L = -log softmax(h_u . h_i among n_negatives random items)
 
     The score is h_u . h_i, from a moving average of E over the steps, plus that of `fit_links`, which is not trained.
     Unless `link_weight` is set, the epoch is chosen without the links, and their weight after it.
+    With `user_table`, users have rows of E too, and h is LightGCN's mean over the layers of E + c, plus c.
     """
 
     settings_class = MmblendSettings
@@ -57,10 +65,10 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
-        settings, n_nodes = self.settings, self.n_users + self.n_items
+        settings, n_nodes = self.settings, self.n_users * self.settings.user_table + self.n_items
         self.embedding = nn.Parameter(_INIT_STD * torch.randn(n_nodes, settings.embedding_size))
         self.register_buffer("average", self.embedding.detach().clone())
-        self.graph = ops.bipartite(self.interactions)
+        self.graph = ops.bipartite(self.interactions) if settings.user_table else self.interactions
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
         is_all = config["negatives_from"] == "all"
         self.pool = torch.arange(1, self.n_items, device=self.device) if is_all else self.interactions.cols.unique()
@@ -83,24 +91,43 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         unit = self.unit_links
         return self._cached(f"links {self.link_weight}", lambda: replace(unit, weights=self.link_weight * unit.weights))
 
-    def _embed(self, x: Tensor, graph: ops.Graph) -> Tensor:
+    def _with_user_table(self, x: Tensor, graph: ops.Graph) -> Tensor:
         if self.item_graph is None:
             return ops.light_gcn(graph.normalized(), x, self.settings.n_layers)
         content = F.pad(self.item_graph @ self.split_nodes(x)[1], (0, 0, self.n_users, 0))
         return ops.light_gcn(graph.normalized(), x + content, self.settings.n_layers).add_(content)
 
+    def _item_side(self, table: Tensor, graph: ops.Graph) -> tuple[Tensor, Tensor]:
+        """y and h_i, for the normalised `graph`."""
+        content = 0 if self.item_graph is None else self.item_graph @ table
+        y = x = table + content
+        for _ in range(rounds := max(self.settings.n_layers - 1, 0) // 2):
+            y = x + graph.T @ (graph @ y)
+        y = y / (rounds + 1)
+        return y, (y + content) / 2
+
     def _averaged(self) -> Tensor:
         return self.average.lerp(self.embedding.detach(), 1 - self.settings.averaging)
 
     def forward(self) -> tuple[Tensor, Tensor]:
-        return self.split_nodes(self._embed(self._averaged(), self.graph))
+        if self.settings.user_table:
+            return self.split_nodes(self._with_user_table(self._averaged(), self.graph))
+        y, items = self._item_side(self._averaged(), graph := _normalized(self.graph))
+        return graph @ y, items
+
+    def history_rows(self) -> Tensor | None:
+        if self.settings.user_table:
+            return None
+        y = self._item_side(self._averaged(), _normalized(self.graph))[0]
+        return y * self.graph.T.row_sums().clamp_min(1).rsqrt()[:, None]
 
     def visible_graph(self, users: Tensor, items: Tensor) -> ops.Graph:
         """The user-item graph of one step, in which an edge that is left out weighs 0."""
         kept = torch.ones_like(self.interactions.weights)
         if self.settings.hide_batch:
             kept.index_fill_(0, torch.searchsorted(self.edge_keys, users * self.n_items + items), 0)
-        return self.graph.with_weights(torch.cat([kept, self.interactions.with_weights(kept).T.weights]))
+        graph = self.interactions.with_weights(kept)
+        return self.graph.with_weights(torch.cat([kept, graph.T.weights])) if self.settings.user_table else graph
 
     def draw_negatives(self, n_groups: int) -> Tensor:
         """[groups, n_negatives]. The items are dealt out in turn, so that each is drawn about equally often."""
@@ -113,9 +140,14 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         users, items = interaction[self.USER_ID], interaction[self.ITEM_ID]
         size, n_groups = len(users), -(-len(users) // _GROUP)
         others = self.draw_negatives(n_groups)
-        nodes = self._embed(self.embedding, self.visible_graph(users, items))
-        rows = torch.cat([users, items + self.n_users, others.flatten() + self.n_users])
-        queries, positives, negatives = ops.take(nodes, rows).split([size, size, others.numel()])
+        graph, rows = self.visible_graph(users, items), torch.cat([items, others.flatten()])
+        if self.settings.user_table:
+            taken = ops.take(self._with_user_table(self.embedding, graph), torch.cat([users, rows + self.n_users]))
+            queries, positives, negatives = taken.split([size, size, others.numel()])
+        else:
+            y, vectors = self._item_side(self.embedding, graph := _normalized(graph))
+            queries = ops.take(graph @ y, users)
+            positives, negatives = ops.take(vectors, rows).split([size, others.numel()])
         groups = F.pad(queries, (0, 0, 0, -size % _GROUP)).view(n_groups, _GROUP, -1)
         rivals = (groups @ negatives.view(*others.shape, -1).mT).logsumexp(2).flatten()[:size]
         return (F.softplus(rivals - ops.dot(queries, positives)).mean(),)
