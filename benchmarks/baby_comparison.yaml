@@ -1,4 +1,4 @@
-# The settings of the comparison in docs/tuning.md. Each model's were chosen on validation.
+# The settings of the comparison in docs/results.md. Each model's were chosen on validation.
 eval_step: 2
 stopping_step: 5
 

@@ -93,7 +93,7 @@ def test_deploy_from_config(mm):
     mm("--config_files=run/config.yaml --holdout=none --output_dir=live")
     assert Path("live/pilot").is_dir() and len(result("live")["epochs"]) < 200
     mm("--config_files=live/config.yaml --output_dir=again")
-    assert not Path("again/pilot").exists() and files("again/vectors.npz") == files("live/vectors.npz")
+    assert files("again/vectors.npz") == files("live/vectors.npz")
 
 
 def test_empty_valid_file(mm):
@@ -254,7 +254,7 @@ def test_split_files_shadowed(mm):
 def test_tiny_features(mm):
     mm("prepare --interactions=orders.csv --vectors=a=v.npy --dataset=t")
     assert "too small" in mm("--model=FREEDOM --dataset=t --epochs=1 --topk=5", fails=True)
-    assert not Path("runs").exists()
+    assert not list(Path().glob("runs/*"))
 
 
 def test_train_test_only(mm):

@@ -12,20 +12,28 @@ from recbole_mm import ops
 from recbole_mm.datasets.domain_loaders import scored_domains
 from recbole_mm.models.multimodal import item_links
 
-LINKED = {"epochs": 2, "link_weight": 25}
+LINKED = {"epochs": 2, "link_weight": 25, "second_stage": False}
 
 
 def embed(model, data, weights, adjacency):
     nearest = sum(w * dense.knn(x, 10, False) for w, x in zip((0.1, 0.9), dense.features(data).values(), strict=True))
+    if not model.settings.user_table:
+        content = 0.5 * dense.normalized(nearest + nearest.T) @ weights
+        graph = dense.normalized(dense.bipartite(adjacency))[: model.n_users, model.n_users :]
+        mean = (weights + content + graph.T @ graph @ (weights + content)) / 2
+        return graph @ mean, (mean + content) / 2
     content = torch.zeros_like(weights)
     content[model.n_users :] = 0.5 * dense.normalized(nearest + nearest.T) @ weights[model.n_users :]
     nodes = dense.light_gcn(dense.normalized(dense.bipartite(adjacency)), weights + content, 3) + content
     return nodes.tensor_split([model.n_users])
 
 
-def test_it_agrees_with_its_equations(build, monkeypatch):
+@pytest.mark.parametrize("user_table", [False, True])
+def test_it_agrees_with_its_equations(build, monkeypatch, user_table):
     settings = {"embedding_size": 16, "content_weight": 0.5, "n_layers": 3, "averaging": 0.75}
-    _, data, model = build("MMBlend", train_batch_size=200, n_negatives=7, link_weight=0, **settings)
+    _, data, model = build(
+        "MMBlend", train_batch_size=200, n_negatives=7, link_weight=0, user_table=user_table, **settings
+    )
     start = model.average.clone()
     dense.randomize(model)
     batch, adjacency = next(iter(data.train)), dense.interactions(data.train.dataset)
@@ -40,7 +48,7 @@ def test_it_agrees_with_its_equations(build, monkeypatch):
 
 @pytest.mark.parametrize("hide_batch", [True, False])
 def test_a_step_hides_its_batch_in_both_directions(build, hide_batch):
-    _, data, model = build("MMBlend", hide_batch=hide_batch, train_batch_size=16)
+    _, data, model = build("MMBlend", hide_batch=hide_batch, user_table=True, train_batch_size=16)
     batch = next(iter(data.train))
     graph = model.visible_graph(batch["user_id"], batch["item_id"])
     assert torch.equal(graph.weights, graph.T.weights)
@@ -94,7 +102,7 @@ def test_a_new_users_history_reaches_its_links_and_may_hold_new_items(data_path)
     recbole_mm.run("MMBlend", "mmrec", config_dict=LINKED | {"data_path": str(data_path)}, output_dir="run")
     recommender = recbole_mm.Recommender("run").with_items(neighbours={"fresh": ["1", "5"]})
     links, rows = recommender.vectors.links, [3, 7, 100]
-    expected = recommender.vectors.items @ recommender.history_vectors[rows].mean(0)
+    expected = recommender.vectors.items @ recommender.history_vectors[rows].sum(0) / 3**0.5
     np.add.at(expected, links.items[rows[:2]], links.weights[rows[:2]] / 2**1.5)
     listed = recommender.recommend_new([recommender.item_ids[row] for row in rows], k=101, exclude="none").to_pandas()
     np.testing.assert_allclose(listed["score"], -np.sort(-expected), atol=1e-4)
@@ -108,7 +116,7 @@ def test_it_trains_on_joined_domains_which_have_no_content(data_path):
 
 def test_the_epoch_is_chosen_without_the_links_and_their_weight_after_it(data_path):
     def run(**settings):
-        settings |= {"data_path": str(data_path), "epochs": 3, "embedding_size": 1}
+        settings |= {"data_path": str(data_path), "epochs": 3, "embedding_size": 1, "second_stage": False}
         return recbole_mm.run("MMBlend", "planted", config_dict=settings)
 
     auto, plain = run(), run(link_weight=0)
@@ -116,3 +124,17 @@ def test_the_epoch_is_chosen_without_the_links_and_their_weight_after_it(data_pa
     assert auto["best_epoch"] == plain["best_epoch"]
     assert auto["chosen"]["link_weight"] > 0 and auto["best_valid_score"] > plain["best_valid_score"]
     assert recbole_mm.evaluate(auto["output_dir"])["test_result"] == auto["test_result"] != plain["test_result"]
+
+
+def test_a_user_is_a_function_of_their_history(data_path):
+    recbole_mm.run("MMBlend", "mmrec", config_dict={"epochs": 2, "data_path": str(data_path)}, output_dir="run")
+    recommender = recbole_mm.Recommender("run")
+    own = [recommender.item_ids[item] for item in recommender.excluded("train")[7]]
+    user, fresh = recommender.user_ids[7], sorted(set(recommender.item_ids) - set(own))[:3]
+    for more in ([], fresh):
+        known, anonymous = (
+            recommender.recommend(user, history=more, exclude="train"),
+            recommender.recommend_new(own + more),
+        )
+        assert known.items.tolist() == anonymous.items.tolist()
+        np.testing.assert_allclose(known.scores, anonymous.scores, atol=1e-4)

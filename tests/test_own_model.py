@@ -1,4 +1,4 @@
-"""The example of docs/architecture.md, found as an installed package's entry point."""
+"""The example of docs/own_model.md, found as an installed package's entry point."""
 
 import shutil
 from pathlib import Path

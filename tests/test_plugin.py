@@ -67,7 +67,7 @@ def test_our_default_split_is_recboles(build, settings):
 
 @pytest.mark.parametrize("distribution", ["uniform", "popularity"])
 def test_our_sampler_draws_what_recboles_does(build, distribution):
-    _, data, _ = build("BPR", train_neg_sample_args={"distribution": distribution})
+    _, data, _ = build("BPR", train_neg_sample_args={"distribution": distribution}, negatives_from="all")
     stock = recbole.sampler.Sampler(["train", "valid", "test"], data.dataset.build(), distribution).set_phase("train")
     for users in (np.arange(1, 100), np.full(4, 7)):
         draws = []

@@ -25,7 +25,6 @@ from hypothesis import strategies as st
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.cli import main
-from recbole_mm.config.entry import UserConfig
 from recbole_mm.io.files import read_yaml
 from recbole_mm.preparation import encoders, filters, writing
 
@@ -57,9 +56,10 @@ def plain_clicks():
 def stock_splits(name, **settings):
     """The pairs of each part as stock RecBole reads or splits them."""
     import torch
+    from recbole.config import Config
     from recbole.data.dataset import Dataset
 
-    dataset = Dataset(UserConfig("BPR", name, config_dict={"data_path": "dataset", **settings}))
+    dataset = Dataset(Config("BPR", name, config_dict={"data_path": "dataset", **settings}))
     torch.manual_seed(2020)
     return [
         set(zip(*(dataset.id2token(field, part[field]) for field in ("user_id", "item_id")), strict=True))

@@ -33,9 +33,13 @@ savings = st.fixed_dictionaries(
     {name: st.booleans() for name in ("bom", "upper", "trailing", "gaps", "title", "unfinished")}
     | {"newline": st.sampled_from(["\n", "\r\n", "\r"]), "separator": st.sampled_from("\t,;|")}
 )
-matrices = arrays(
-    np.float32, st.tuples(st.integers(1, 5), st.integers(2, 4)), elements=st.floats(-(2.0**40), 2.0**40, width=32)
-).filter(np.any)
+matrices = (
+    arrays(
+        np.float32, st.tuples(st.integers(1, 5), st.integers(2, 4)), elements=st.floats(-(2.0**40), 2.0**40, width=32)
+    )
+    .map(lambda matrix: matrix * (abs(matrix) > 1e-12))
+    .filter(np.any)
+)
 TABLES = ItemTables(Opener(), None, "item_id")
 
 

@@ -24,6 +24,7 @@ from recbole_mm.serving import search
 QUICK = {"use_gpu": False, "epochs": 12, "learning_rate": 0.02, "train_batch_size": 256, "state": "ERROR"}
 SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 1, "epochs": 20, "learning_rate": 0.01}}
 FULL = {"metrics": ["Recall"], "topk": [10], "valid_metric": None, "eval_args": {"mode": "full"}}
+TIED = ("RecentPop", "OwnItems")  # without times many items share a score, and their order is open
 ODD = ["=1+1", "@SUM(A1)", "+x", "-y", "-5", "007", "NA", "a,b", 'say "hi"', "né", "x\u202ey"]
 
 
@@ -75,7 +76,9 @@ def recall(rows, positives):
     return hits.groupby(level=0).mean().mean()
 
 
-@pytest.mark.parametrize("model", [*(name for name in shipped_models() if name != "DisenCDR"), "BPR", "LightGCN"])
+@pytest.mark.parametrize(
+    "model", [*(name for name in shipped_models() if name not in ("DisenCDR", *TIED)), "BPR", "LightGCN"]
+)
 def test_written_lists_give_the_runs_recall(run_of, data_path, model):
     run = run_of(model)
     assert main(["recommend", f"--run={run}", "--exclude=train", "--output=recs.csv"]) == 0

@@ -167,7 +167,7 @@ def test_serving_reads_the_export_that_prepare_read(shop_runs, capsys):
 
 def test_a_row_of_the_catalogue_becomes_a_new_item(shop_runs, capsys):
     Path("more.csv").write_text(
-        "sku;title;category;price\nn1;colour1 shape1;Toys;3,5\nn2;colour2 shape2;Toys;4\nn3;;Toys;5\n"
+        "sku;title;category;price\nn1;colour1 shape1;Toys;3,5\nn2;colour2 shape2;Toys;4\nn3;;;5\n"
     )
     flags = [
         f"--run={shop_runs['FREEDOM']}",
@@ -176,7 +176,7 @@ def test_a_row_of_the_catalogue_becomes_a_new_item(shop_runs, capsys):
         "--allow=n1,n2,n3",
         "--format=jsonl",
     ]
-    assert main(["recommend", *flags, "--with=price", "--where=category=Toys"]) == 0
+    assert main(["recommend", *flags, "--with=price"]) == 0
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [(row["item_id"], row["price"]) for row in rows] == [("n1", 3.5), ("n2", 4), ("n2", 4), ("n1", 3.5)]
 

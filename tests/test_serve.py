@@ -7,13 +7,14 @@ import threading
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 from servers import ask, running
 
 from recbole_mm import Recommender
 from recbole_mm.cli import main
+from recbole_mm.server import sharing
 from recbole_mm.server.guard import MAX_BODY
+from recbole_mm.server.live import Source
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +96,7 @@ def test_another_address_demands_a_token(shop_runs, capsys, monkeypatch):
         assert [ask(port, "recommend", {}, Authorization=token)[0] for token in tokens] == [401, 401, 200]
 
 
-def test_a_taken_port_and_a_missing_run_are_named(port, shop_runs, capsys):
+def test_a_taken_port_is_named(port, shop_runs, capsys):
     assert main(["serve", f"--run={shop_runs['MMBlend']}", f"--port={port}"]) == 1
     assert f"--port={port}" in capsys.readouterr().err
 
@@ -118,7 +119,7 @@ def test_workers_take_up_a_new_run_without_a_failed_request_and_keep_it_if_the_n
     publish(shop_runs["MMBlend"], "monday")
     (shutil.copytree(shop_runs["MMBlend"], Path("damaged")) / "vectors.npz").write_bytes(b"PK")
     statuses, stop = [], threading.Event()
-    with running(["--run=runs", "--workers=2"]) as (port, process):
+    with running(["--run=runs", "--workers=2"]) as (port, _):
 
         def load():
             while not stop.wait(0.005):
@@ -134,9 +135,14 @@ def test_workers_take_up_a_new_run_without_a_failed_request_and_keep_it_if_the_n
         wait_for(port, run="thursday", status="ok")
         stop.set()
         thread.join()
-        maps = [
-            {m.path for m in child.memory_maps() if ".npy" in m.path}
-            for child in psutil.Process(process.pid).children()
-        ]
     assert set(statuses) == {200}
-    assert set.intersection(*[paths for paths in maps if paths]) and sum(map(bool, maps)) == 2
+
+
+def test_workers_map_one_copy_of_each_large_array(shop_runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharing, "_LEAST_BYTES", 1000)
+    source = Source(run=shop_runs["MMBlend"], shared=tmp_path)
+    first, second = (source.load().recommender for _ in range(2))
+    for arrays in ((run.vectors.items, run.second.signals.tables.data) for run in (first, second)):
+        assert all(Path(array.base.filename).parent == tmp_path for array in arrays)
+    assert first.vectors.items.base.filename == second.vectors.items.base.filename
+    assert list(first.recommend("u1", history="i2")) == list(Recommender(source.run).recommend("u1", history="i2"))

@@ -108,6 +108,7 @@ def test_negatives_are_items_with_a_training_row(build, tmp_path):
         drawn = torch.cat([batch["neg_item_id"] for _ in range(5) for batch in data.train])
         return (~torch.isin(drawn, data.train.dataset.inter_feat["item_id"])).float().mean()
 
+    assert untrained_share("FREEDOM", repeatable=True) == 0
     assert untrained_share("FREEDOM") == 0 < untrained_share("FREEDOM", negatives_from="all")
 
 

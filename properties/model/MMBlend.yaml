@@ -1,13 +1,13 @@
-embedding_size: 128
-n_layers: 3
+embedding_size: 128          # the width of a user's and an item's vector
+n_layers: 3                  # hops on the user-item graph
 user_table: false            # true: users have embeddings of their own, and are no function of their history
-knn_k: 10
+knn_k: 10                    # each item's neighbours by content, in each modality
 modality_weights: ~          # unset: image 0.1 and text 0.9 for exactly those two, else equal
-content_weight: 1.0
+content_weight: 1.0          # the weight of the content graph; 0 trains without content
 hide_batch: true             # a step's graph leaves out the interactions that it predicts
-n_negatives: 64
+n_negatives: 64              # the random items that a positive is ranked among in training
 n_links: 30                  # for each item, the items that users most often have with it
-link_weight: ~               # unset: chosen on validation; 0 leaves a plain dot product
+link_weight: ~               # the weight of the links; unset: chosen on validation; 0 leaves a plain dot product
 averaging: 0.98              # the share of the moving average that a step keeps
 second_stage: true
 learner: adamw

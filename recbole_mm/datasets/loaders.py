@@ -90,6 +90,22 @@ class Sampler(recbole.sampler.Sampler):
         return len(self.prob) if self.distribution == "popularity" else len(self.pool)
 
 
+class RepeatableSampler(recbole.sampler.RepeatableSampler):
+    def __init__(self, splits: list[Dataset], dataset: Dataset, config: RunConfig) -> None:
+        super().__init__(list(PHASES), dataset)
+        self.datasets, self.trained_only = splits, config["negatives_from"] == "trained"
+        self.pool = np.arange(1, self.item_num)
+
+    def set_phase(self, phase: str) -> Self:
+        sampler = super().set_phase(phase)
+        if phase == "train" and self.trained_only:
+            sampler.dataset = self.datasets[0]
+            sampler.pool = np.unique(sampler.dataset.inter_feat[self.iid_field])
+        return sampler
+
+    _uni_sampling = Sampler._uni_sampling
+
+
 class FullSortLoader(FullSortEvalDataLoader):
     """RecBole's loader, set up without its loop over the interactions."""
 
@@ -137,11 +153,9 @@ def create_samplers(config: RunConfig, dataset: Domains, built_datasets: list[An
             groups["joined"] = [split.joined for split in built_datasets]
         by_group = [create_samplers(config, splits[0], splits) for splits in groups.values()]
         return [dict(zip(groups, samplers, strict=True)) for samplers in zip(*by_group, strict=True)]
-    if config["repeatable"]:
-        base = recbole.sampler.RepeatableSampler(list(PHASES), dataset)
-        base.datasets = built_datasets
-    else:
-        base = Sampler(built_datasets, config)
+    base = (
+        RepeatableSampler(built_datasets, dataset, config) if config["repeatable"] else Sampler(built_datasets, config)
+    )
     samplers = [base.set_phase(phase) for phase in PHASES]
     for phase, sampler in zip(PHASES, samplers, strict=True):
         arguments = config[f"{phase}_neg_sample_args"]

@@ -46,6 +46,8 @@ def train(
     is touched and write no `result.json`; resuming later scores it. `datasets` has those already read, by `holdout`.
     """
     check_unused(output_dir, resume)
+    if config["holdout"] == "test" and not (config.is_restored or "epochs" in config.given()):
+        raise UserError("With holdout=test there is no validation to choose the number of epochs by, so set epochs.")
     (first, last), settings, datasets = stages(config), stored_settings(config), dict(datasets or {})
     final = changed(config, {"holdout": last})
     if first is None:

@@ -67,4 +67,4 @@ def reopened(folder: RunFolder, config: RunConfig) -> tuple[Data, Model]:
 def score(trainer: Trainer, loader: AbstractDataLoader) -> dict[str, Any] | None:
     """`trainer.evaluate`. Freshly sampled negatives depend on `split_seed` alone, not on what ran before."""
     np.random.seed(trainer.config["split_seed"])
-    return trainer.evaluate(loader, load_best_model=False)
+    return trainer.evaluate(loader, False)

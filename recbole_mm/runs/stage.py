@@ -1,6 +1,7 @@
 """Training one model in its folder, from the data to `result.json`."""
 
 import logging
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -51,6 +52,10 @@ def claimed(config: RunConfig, output_dir: str | Path | None, resume: bool) -> I
             raise OutOfMemory(
                 "The GPU is out of memory. Lower eval_batch_size or embedding_size, or set use_gpu=false."
             ) from error
+        except UserError:
+            if not output_dir and is_unused(folder.path):
+                shutil.rmtree(folder.path, ignore_errors=True)
+            raise
         except (KeyboardInterrupt, OSError) as error:
             if not is_unused(folder.path):
                 error.add_note(f"The run can go on with --resume={shell_word(folder.path)}")

@@ -15,7 +15,6 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.columns import PADDING, EncodingError
 from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.staging import clear_leftovers, staged
-from recbole_mm.ops import nearest_neighbours
 from recbole_mm.preparation import alignment, filters, writing
 from recbole_mm.preparation.content import Content, ContentReader, check_options, vector_sources
 from recbole_mm.preparation.domains import folder_names, read_domains, share_of
@@ -152,6 +151,8 @@ def _read_content(
 
 def _coverage(content: Content, users_of: csr_array) -> Coverage:
     import torch
+
+    from recbole_mm.ops import nearest_neighbours
 
     vectors = content.modality.vectors
     assert vectors is not None

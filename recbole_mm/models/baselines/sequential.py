@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
-from recbole.model import sequential_recommender as stock
 from recbole.utils import InputType, ModelType
 from torch import Tensor
 
@@ -15,6 +14,10 @@ from recbole_mm.errors import UserError
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.base import events_of
 from recbole_mm.models.contract import Config, Model, TrainingData
+
+# Importing RecBole's SINE turns on autograd's anomaly detection for the whole process, which slows every model.
+with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()):
+    from recbole.model import sequential_recommender as stock
 
 _USERS_PER_BLOCK = 2048
 
