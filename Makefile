@@ -1,9 +1,10 @@
 # Each target sets up what it needs, in .venv, with the tested versions of constraints.txt.
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+LIGHT := $(BIN:.venv/%=.venv-serving/%)
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint light
 
 demo: $(INSTALLED)
 	$(BIN)/recbole-mm --model=FREEDOM --dataset=ml-100k
@@ -16,6 +17,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The install for serving alone, in .venv-serving, and a test of it.
+light: $(INSTALLED)
+	$(PYTHON) -m venv --clear .venv-serving
+	$(LIGHT)/pip install -q -c constraints.txt -r requirements-serving.txt
+	$(LIGHT)/pip install -q --no-deps .
+	SERVING_PYTHON=$(CURDIR)/$(LIGHT)/python $(BIN)/pytest -q tests/test_serve.py -k light
 
 # torch goes first, so that no other package picks a build of it.
 $(INSTALLED): setup.py constraints.txt

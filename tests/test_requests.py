@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import recbole_mm
 from recbole_mm import Recommender, UserError
 from recbole_mm.cli import main
+from recbole_mm.serving import index
 from recbole_mm.serving.catalogue import Column
 
 PRODUCTS = planted.products().set_index("sku")
@@ -186,3 +187,20 @@ def test_a_dataset_of_recbole_gives_its_item_columns():
     assert next(iter(recbole_mm.recommend(run, "stranger", 1, with_=["movie_title"])))[-1] == "Star Wars"
     with pytest.raises(UserError, match="no vectors by which"):
         recbole_mm.recommend(run, similar_to="50")
+
+
+@pytest.mark.parametrize("second_stage", [False, True])
+def test_a_single_request_on_a_large_catalogue_goes_through_an_index(tmp_path, monkeypatch, second_stage):
+    monkeypatch.setattr(index, "MIN_ITEMS", 1000)
+    pairs = planted.pairs(600, 2400, 40, np.random.default_rng(0), clusters=20)
+    planted.write_rows(tmp_path / "d/d.inter", ["user_id:token", "item_id:token"], pairs)
+    settings = {"data_path": str(tmp_path), "epochs": 8, "embedding_size": 32, "second_stage": second_stage}
+    shop = Recommender(recbole_mm.run("MMBlend", "d", config_dict=settings)["output_dir"])
+    assert shop.vectors.index.recall >= 0.95
+    scores = shop.vectors.first_stage(np.array([1]), np.array([0]))
+    assert 0.02 < np.isclose(scores, shop.vectors.first_stage(np.array([1]))).mean() < 0.5
+
+    exact = shop.recommend(shop.user_ids[:40]).to_dict()
+    assert np.mean([len({*items(shop.recommend(user))} & {*best}) for user, best in exact.items()]) >= 9.5
+    few = shop.item_ids[::50]
+    assert items(shop.recommend("1", allow=few)) == shop.recommend(["1", "2"], allow=few).to_dict()["1"]

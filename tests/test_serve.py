@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
+import planted
 import pytest
 from servers import ask, running
 
@@ -83,7 +87,14 @@ def test_bad_input_is_named_without_a_path(port, shop_runs, body, status, field)
 
 def test_it_describes_itself_and_answers_only_to_loopbacks_names(port):
     assert set(ask(port, "openapi.json")[1]["paths"]) == {"/recommend", "/similar", "/together", "/health"}
-    assert ask(port, "health")[1] == {"status": "ok", "run": "MMBlend", "model": "MMBlend", "users": 144, "items": 100}
+    assert ask(port, "health")[1] == {
+        "status": "ok",
+        "run": "MMBlend",
+        "model": "MMBlend",
+        "users": 144,
+        "items": 100,
+        "index_recall": None,
+    }
     assert ask(port, "recommend", {}, Host="shop.example")[0] == 403
 
 
@@ -146,3 +157,38 @@ def test_workers_map_one_copy_of_each_large_array(shop_runs, tmp_path, monkeypat
         assert all(Path(array.base.filename).parent == tmp_path for array in arrays)
     assert first.vectors.items.base.filename == second.vectors.items.base.filename
     assert list(first.recommend("u1", history="i2")) == list(Recommender(source.run).recommend("u1", history="i2"))
+
+
+@pytest.mark.skipif("SERVING_PYTHON" not in os.environ, reason="`make light` sets it up")
+def test_the_light_install_serves_in_under_400_mb(shop_runs):
+    python = Path(os.environ["SERVING_PYTHON"])
+    files = [path for path in python.parents[1].rglob("*") if path.is_file() and not path.is_symlink()]
+    assert sum(path.stat().st_size for path in files) < 400e6
+    assert not {"torch", "recbole", "ray"} & {
+        path.parent.name for path in files if path.parents[1].name == "site-packages"
+    }
+    with running([f"--run={shop_runs['MMBlend']}", "--workers=2"], python, PYTHONPATH="") as (port, _):
+        answer = ask(port, "recommend", {"user": "u1", "history": ["i2"], "with": ["title", "reason"]})[1]
+    expected = Recommender(shop_runs["MMBlend"]).recommend("u1", history="i2").to_dict()["u1"]
+    assert [item["item_id"] for item in answer["items"]] == expected
+
+
+def test_the_manuals_way_from_an_export_to_a_nightly_service(capsys):
+    planted.log().to_csv("orders.csv", index=False)
+    planted.products().rename(columns={"sku": "item_id"}).to_csv("products.csv", index=False)
+    page = (Path(__file__).parents[1] / "docs/serving.md").read_text("utf-8")
+    lines = [
+        shlex.split(line) for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) for line in block.splitlines()
+    ]
+    shorter = {"prepare": ["--text_encoder=tfidf"], "recommend": []}
+    with ExitStack() as stack:
+        for program, *words in lines:
+            if words[0] == "serve":
+                port, _ = stack.enter_context(running(words[1:]))
+            elif program == "curl":
+                status, answer = ask(port, words[0].rpartition("/")[2], words[-1].encode())
+                assert status == 200 and answer["basis"] == "user" and all(item["title"] for item in answer["items"])
+            elif program == "recbole-mm":
+                assert main([*words, *shorter.get(words[0], ["--epochs=2"])]) == 0, capsys.readouterr().err
+        (nightly,) = Path("live").glob("MMBlend-*")
+        wait_for(port, run=nightly.name)

@@ -3,6 +3,7 @@
 import logging
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,3 +62,14 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
         cells.nprobe, before = 2 * cells.nprobe, recall
     logger.info("No index reaches a recall of %s on these %s vectors. Searching exactly.", MIN_RECALL, f"{size:,}")
     return None
+
+
+def cells(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centres of k-means with 2 sqrt(n) cells, and each vector's cell."""
+    import faiss
+
+    means = faiss.Kmeans(
+        vectors.shape[1], 2 * math.isqrt(len(vectors)), niter=8, max_points_per_centroid=64, min_points_per_centroid=1
+    )
+    means.train(vectors)
+    return np.asarray(means.centroids), means.assign(vectors)[1].astype(np.int32)

@@ -12,7 +12,7 @@ from recbole_mm.ops.dense import linear
 
 MAX_EXACT_ROWS = 100_000  # above this, a CPU tries an approximate index
 
-_HAS_FAISS = sys.platform != "darwin"  # there, its copy of OpenMP and torch's cannot share a process
+HAS_FAISS = sys.platform != "darwin"  # there, its copy of OpenMP and torch's cannot share a process
 _BLOCK_ROWS = 2048
 _MAX_DEPTH = 12
 
@@ -49,7 +49,7 @@ def _nearest_distinct(vectors: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Te
         nearest[span] = torch.cat([nearest[span], indices + col], 1).gather(1, positions)
 
     inverse_norms = 1 / vectors.norm(dim=1)[rows]
-    if len(rows) > MAX_EXACT_ROWS and k > 1 and vectors.is_cpu and _HAS_FAISS:
+    if len(rows) > MAX_EXACT_ROWS and k > 1 and vectors.is_cpu and HAS_FAISS:
         found = approximate_neighbours(vectors.index_select(0, rows).mul_(inverse_norms[:, None]), k)
         if found:
             return found

@@ -1,6 +1,8 @@
 """What a finished run leaves for readers that do not import RecBole, as plain arrays."""
 
+import logging
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,11 +17,16 @@ from recbole_mm.io.cache import Arrays
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.base import popular_items
 from recbole_mm.models.contract import Model
+from recbole_mm.ops.approximate import cells
+from recbole_mm.ops.search import HAS_FAISS
+from recbole_mm.serving import index
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
 from recbole_mm.serving.new_users import fit_history_map
 from recbole_mm.serving.search import Ragged
 from recbole_mm.serving.store import FILTERED, TRAIN, Vectors
+
+logger = logging.getLogger(__name__)
 
 
 def ranking_arrays(ranking: Ranking) -> Arrays:
@@ -56,6 +63,16 @@ def _links(links: ops.Links, users: np.ndarray, own: np.ndarray) -> Links:
     is_own = items < len(own) - 1
     rows = Ragged(histories.pattern.offsets.cpu().numpy(), numbers[histories.cols.cpu().numpy()])
     return Links(rows, items * is_own, weights * is_own, links.power, histories.weights.cpu().numpy())
+
+
+def indexed(vectors: Vectors) -> Vectors:
+    """With an index, if the catalogue is large and one finds enough."""
+    if len(vectors.items) < index.MIN_ITEMS or vectors.items.shape[1] == 1 or not HAS_FAISS:
+        return vectors
+    found = index.Index.of(vectors.users, vectors.items, *cells(vectors.items))
+    if found:
+        logger.info("Single requests go through an index, which finds %.1f%% of the best items.", 100 * found.recall)
+    return replace(vectors, index=found)
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ from recbole_mm.errors import OutOfMemory, UserError, shell_word
 from recbole_mm.io.files import write_json, write_yaml
 from recbole_mm.io.run_folder import RunFolder, fresh_folder, is_unused, locked, write_arrays
 from recbole_mm.models.contract import Model
-from recbole_mm.runs.outputs import item_content, model_vectors, ranking_arrays
+from recbole_mm.runs.outputs import indexed, item_content, model_vectors, ranking_arrays
 from recbole_mm.runs.reopening import check_data
 from recbole_mm.runs.result import after_pilot, tested, trained, validated
 from recbole_mm.runs.second_stage import SecondStages, takes_second_stage
@@ -157,7 +157,7 @@ def train_stage(
                 write_json(
                     folder.catalogue, {name: part.for_serving()[1] for name, part in data.dataset.domains.items()}
                 )
-                write_vectors(folder, vectors)
+                write_vectors(folder, {name: indexed(own) for name, own in vectors.items()})
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
 

@@ -79,8 +79,14 @@ def create_app(live: Live, token: str) -> FastAPI:
     async def health() -> Health:
         """The run that is being served."""
         run, model = (loaded := live.loaded).recommender, loaded.model
-        sizes = {"users": len(run.user_ids), "items": len(run.item_ids)}
-        return Health(status="stale" if live.is_stale else "ok", run=run.folder.path.name, model=model, **sizes)
+        return Health(
+            status="stale" if live.is_stale else "ok",
+            run=run.folder.path.name,
+            model=model,
+            users=len(run.user_ids),
+            items=len(run.item_ids),
+            index_recall=run.vectors.index.recall if run.vectors.index else None,
+        )
 
     return app
 

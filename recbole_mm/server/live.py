@@ -55,7 +55,9 @@ class Source(BaseModel):
         run.recommend(
             run.user_ids[0], history=item, cap=dict.fromkeys(run.catalogue.columns, len(run.item_ids)), with_="reason"
         )
-        run.similar(item), run.together(item)
+        run.together(item)
+        if run.vectors.items.shape[1] > 1:
+            run.similar(item)
         model = run.folder.read_manifest()["model"]
         if self.state() != state:
             raise UserError(f"{run.folder.path} changed while it was read.")

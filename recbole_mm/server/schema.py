@@ -70,3 +70,4 @@ class Health(BaseModel):
     model: str
     users: int
     items: int
+    index_recall: float | None = Field(description="The share of the best items that the index finds, if there is one.")

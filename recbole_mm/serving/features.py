@@ -20,6 +20,7 @@ CANDIDATES = 100  # from each source
 
 _COMPARED = 20  # the latest items of a history, with which each candidate is compared one by one
 _SAMPLED = 512  # the items over which a user's scores are standardised
+_TRENDING = 2000
 _WHOLE = ("ease", "together", "alike", "two_hops")  # the tables that are summed over the whole history
 _LATELY = ("alike", "following")  # and those in which its latest items count most
 
@@ -48,6 +49,15 @@ class Stock:
         norms /= norms[: self.signals.n_items].mean() or 1
         return dict(zip(self.signals.names, items, strict=True)) | {"norm": norms}
 
+    @property
+    def sample(self) -> slice:
+        return slice(0, self.signals.n_items, max(1, self.signals.n_items // _SAMPLED))
+
+    @cached_property
+    def always_scored(self) -> np.ndarray:
+        """The items whose first-stage scores matter whatever an index finds: the sample, and those that trend."""
+        return np.concatenate([np.arange(len(self.vectors))[self.sample], largest(self.trend[None], _TRENDING)[0]])
+
     @cached_property
     def trend(self) -> np.ndarray:
         return (
@@ -71,7 +81,7 @@ class Batch:
         self.amounts = np.bincount(pairs.of_event, weights)
         self.lately = np.bincount(pairs.of_event, weights * np.exp2(-ages / 4))
 
-        sample = slice(0, signals.n_items, max(1, signals.n_items // _SAMPLED))
+        sample = stock.sample
         if (flat := np.ptp(scores[:, sample], axis=1) == 0).any():
             scores = np.where(flat[:, None], stock.trend, scores)
         self.scores, sampled = scores, scores[:, sample].copy()

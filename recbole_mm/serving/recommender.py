@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from recbole_mm.errors import UserError, listing
+from recbole_mm.serving import index
 from recbole_mm.serving.lists import Lists
 from recbole_mm.serving.opened import Ids, OpenedRun, as_list
 from recbole_mm.serving.people import Histories, People, numbered_events
@@ -17,6 +18,8 @@ from recbole_mm.serving.search import Ragged, search
 
 if TYPE_CHECKING:
     from recbole_mm.serving.together import Together
+
+_LEAST_ALLOWED = 0.9  # under a narrower filter, an index would miss too much
 
 logger = logging.getLogger(__name__)
 
@@ -130,8 +133,17 @@ class Recommender(OpenedRun):
 
     def _rank(self, people: People, rows: np.ndarray, k: int, allowed: np.ndarray | None) -> Found:
         vectors, is_popular = people.vectors, people.basis[rows] == "popular"
+        is_narrow = k > index.DEPTH or (allowed is not None and allowed.mean() < _LEAST_ALLOWED)
+        exact_for = None
+        if vectors.index and len(people.basis) == 1 and not is_narrow:
+            exact_for = np.concatenate([people.own.items, people.second.stock.always_scored if people.second else rows])
         if people.second:
-            found = people.second.search(vectors.first_stage, rows + 1, k, people.hidden, allowed)
+            found = people.second.search(
+                partial(vectors.first_stage, exact_for=exact_for), rows + 1, k, people.hidden, allowed
+            )
+        elif exact_for is not None:  # the scores stand in for the items' vectors
+            scores = vectors.first_stage(rows + 1, exact_for).T
+            found = search(np.ones((1, 1), np.float32), scores, k, people.hidden, rows, allowed)
         else:
             links = vectors.links.scores if vectors.links else None
             found = search(vectors.users[rows], vectors.items, k, people.hidden, rows, allowed, links)

@@ -12,6 +12,7 @@ from recbole_mm.io.domains import MAIN, labelled, unflattened
 from recbole_mm.io.files import read_json
 from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
 from recbole_mm.serving.catalogue import Catalogue
+from recbole_mm.serving.index import Index
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
 from recbole_mm.serving.search import Ragged
@@ -36,18 +37,26 @@ class Vectors:
     popular: np.ndarray  # [I], the scores for a user without a history
     links: Links | None = None
     history_rows: np.ndarray | None = None  # [I, d], if a user of n items is the sum of their rows over sqrt(n)
+    index: Index | None = None
 
     @property
     def history_power(self) -> float:
         return 1.0 if self.history_rows is None else 0.5
 
-    def first_stage(self, users: np.ndarray) -> np.ndarray:
-        """The scores [users, I] of users who are numbered from 1. Those without a history score 0."""
+    def first_stage(self, users: np.ndarray, exact_for: np.ndarray | None = None) -> np.ndarray:
+        """The scores [users, I] of users who are numbered from 1. Those without a history score 0.
+
+        Given `exact_for`, only those items, the linked ones and the ones that the index finds have their true scores.
+        """
         known = np.flatnonzero(users > 0)
-        scores = (self.users[(users - 1).clip(min=0)] * (users > 0)[:, None]) @ self.items.T
-        if self.links:
-            owners, columns, added = self.links.scores(users[known] - 1)
-            np.add.at(scores.ravel(), known[owners] * len(self.items) + columns, added)
+        queries = self.users[(users - 1).clip(min=0)] * (users > 0)[:, None]
+        owners, columns, added = self.links.scores(users[known] - 1) if self.links else (known[:0],) * 3
+        if self.index and exact_for is not None:
+            also = np.concatenate([exact_for, columns, np.arange(len(self.index.vectors), len(self.items))])
+            scores = np.stack([self.index.scores(query, self.items, also) for query in queries])
+        else:
+            scores = queries @ self.items.T
+        np.add.at(scores.ravel(), known[owners] * len(self.items) + columns, added)
         return scores
 
     def fits(self, ids: Mapping[str, list[str]]) -> bool:
@@ -84,6 +93,17 @@ def _read_links(arrays: Mapping[str, np.ndarray], at: str) -> Links | None:
     return Links(Ragged(offsets, rows), items, weights, float(power), arrays.get(at + _LINK_ARRAYS[-1]))
 
 
+def _read_index(arrays: Mapping[str, np.ndarray], at: str, items: np.ndarray) -> Index | None:
+    if f"{at}index_centres" not in arrays:
+        return None
+    centres, cell_of, probes, recall = (
+        arrays[f"{at}index_{name}"] for name in ("centres", "cell_of", "probes", "recall")
+    )
+    if centres.shape[1:] != items.shape[1:] or cell_of.shape != items.shape[:1] or cell_of.max() >= len(centres):
+        raise ValueError("its index does not fit its items")
+    return Index(items, centres, cell_of, int(probes), float(recall))
+
+
 def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
     parts = {
         domain: {
@@ -96,6 +116,7 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
             "popular": vectors.popular,
         }
         | ({} if vectors.history_rows is None else {"history_rows": vectors.history_rows})
+        | (vectors.index.to_arrays() if vectors.index else {})
         | (_link_arrays(vectors.links) if vectors.links else {})
         for domain, vectors in domains.items()
     }
@@ -139,7 +160,15 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
         counts = np.bincount(known.items[splits == TRAIN], minlength=len(items))  # for format 1, which has no times
         popular = arrays.get(f"{at}popular", (counts / counts.max()).astype(np.float32))
         vectors = Vectors(
-            users, items, known, splits, history_map, popular, _read_links(arrays, at), arrays.get(f"{at}history_rows")
+            users,
+            items,
+            known,
+            splits,
+            history_map,
+            popular,
+            _read_links(arrays, at),
+            arrays.get(f"{at}history_rows"),
+            _read_index(arrays, at, items),
         )
         if not vectors.fits(ids):
             raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
