@@ -5,20 +5,20 @@ knn_k: 10                    # each item's neighbours by content, in each modali
 modality_weights: ~          # unset: image 0.1 and text 0.9 for exactly those two, else equal
 content_weight: 1.0          # the weight of the content graph; 0 trains without content
 hide_batch: true             # a step's graph leaves out the interactions that it predicts
-n_negatives: 64              # the random items that a positive is ranked among in training
+n_negatives: 128             # the random items that a positive is ranked among in training
 n_links: 30                  # for each item, the items that users most often have with it
 link_weight: ~               # the weight of the links; unset: chosen on validation; 0 leaves a plain dot product
 averaging: 0.98              # the share of the moving average that a step keeps
 second_stage: true
 learner: adamw
 learning_rate: 2.0e-2
-weight_decay: 0.3
+weight_decay: 0.6
 train_batch_size: 256
 max_steps_per_epoch: 14
 train_neg_sample_args: ~     # it draws its own
 stopping_step: 10
 
 search_space:
-  weight_decay: choice [0.15, 0.3, 0.6]
+  weight_decay: choice [0.3, 0.6, 1.0]
   content_weight: choice [0.3, 1.0]
   n_layers: choice [3, 5]
