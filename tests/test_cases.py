@@ -284,3 +284,16 @@ def test_wandb_missing(mm, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     said = mm(CONFIGURED, fails=True)
     assert "pip install wandb" in said and len(said.splitlines()) == 1
+
+
+def test_serving_own_files(mm):
+    mm(SHOP)
+    mm(BLEND)
+    ask = "recommend --run=run --format=csv"
+    assert mm(f"{ask} --users_file=empty.txt").split() == ["user_id,rank,item_id,score"]
+    assert (
+        mm(f"{ask} --history_file=orders.csv --k=1").count(",1,") == pd.read_csv("orders.csv")["customer_id"].nunique()
+    )
+    for flags in ("--users=u0 --block=999", "--history=101,999"):
+        assert "skipped: 999" in (said := mm(f"{ask} {flags}")) and ",10," in said
+    assert ",901," in mm(f"{ask} --users=u0 --new_items=more.csv --k=30")

@@ -172,3 +172,19 @@ def test_items_after_the_cut_share_no_batch_with_those_of_training(monkeypatch):
     assert [len(text.split()) for text in blocks[1]] == [4, 3, 2, 1] and [path.stem for path in blocks[3]] == ITEMS[:4]
     expected = encoders.encode_images([Path("pictures/000.png")], "vision", CPU, 1)
     np.testing.assert_allclose(prepared_vectors(Path("dataset/shop"), "image", ITEMS)[:1], expected, atol=1e-5)
+
+
+def test_new_rows_and_pictures_are_encoded_as_prepare_encoded_the_rest(monkeypatch):
+    paths, titles = pictures(20), [f"{WORDS[n % len(WORDS)]} {WORDS[n // 3 % len(WORDS)]}" for n in range(20)]
+    pd.DataFrame({"item": ITEMS, "title": titles}).to_csv("items.csv", index=False)
+    prepare(items="items.csv", images="pictures", text_encoder=text_model(), image_encoder=vision_model())
+    run = recbole_mm.run("FREEDOM", "shop", config_dict={"epochs": 1, "topk": [1], "knn_k": 2})["output_dir"]
+    ready = {name: {"new": prepared_vectors(Path("dataset/shop"), name, ITEMS)[3]} for name in ("text", "image")}
+    Path("elsewhere/photos").mkdir(parents=True)
+    shutil.copy(paths[3], "elsewhere/photos/new.png")
+    Path("elsewhere/more.csv").write_text(f"item,title\nnew,<b>{titles[3]}</b>\n")
+    recommender = recbole_mm.Recommender(Path(run).absolute())
+    monkeypatch.chdir("elsewhere")
+    found, expected = recommender.with_item_files(["more.csv", "photos"]), recommender.with_items(ready)
+    np.testing.assert_allclose(found.vectors.items, expected.vectors.items, atol=1e-4)
+    assert found.item_ids[-1] == "new"

@@ -204,3 +204,12 @@ def test_a_single_request_on_a_large_catalogue_goes_through_an_index(tmp_path, m
     assert np.mean([len({*items(shop.recommend(user))} & {*best}) for user, best in exact.items()]) >= 9.5
     few = shop.item_ids[::50]
     assert items(shop.recommend("1", allow=few)) == shop.recommend(["1", "2"], allow=few).to_dict()["1"]
+
+
+def test_many_ids_get_the_numbers_that_few_get(shop_runs):
+    shop, ids = Recommender(shop_runs["FREEDOM"]), [*(f"i{n}" for n in range(300)), 7, "7"]
+    shop.numbers("item", ids)
+    shop = shop.with_items(neighbours={str(n): "i1" for n in range(500)})
+    ids += [*range(600), *map(str, range(600))]
+    places = {item: number for number, item in enumerate(shop.item_ids)}
+    assert shop.numbers("item", ids).tolist() == [places.get(str(item), -1) for item in ids]

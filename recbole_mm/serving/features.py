@@ -98,7 +98,7 @@ class Batch:
         pairs, rows = self.pairs, self.rows
         scores = self.scores / self.spread
         if allowed is not None:
-            scores[:, ~allowed] = -np.inf
+            scores += np.array([-np.inf, 0], np.float32).take(allowed.view(np.uint8))
         if hidden is not None:
             scores[hidden] = -np.inf
         own_scores = scores[pairs.users, pairs.items]

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ Files = str | Path | Iterable[str | Path]
 
 # For each choice of `exclude`, the last split that it leaves out.
 EXCLUDE = {"known": store.FILTERED, "train+valid": store.VALID, "train": store.TRAIN, "none": -1}
+_FEW_IDS = 200
 
 
 def as_list(given: Any) -> list[Any]:
@@ -43,7 +43,21 @@ class OpenedRun:
 
     def numbers(self, kind: str, ids: list[Any]) -> np.ndarray:
         """The number of each "user" or "item", or -1."""
-        return np.fromiter(map(self._numbers[kind].get, map(str, ids), repeat(-1)), np.int64, len(ids))
+        found, rest = np.full(len(ids), -1), np.arange(len(ids))
+        if kind == "item" and len(ids) > _FEW_IDS:
+            (table, hashes), given = self._by_hash, np.fromiter(map(hash, ids), np.int64, len(ids))
+            found = table[given & (len(table) - 1)].astype(np.int64)
+            rest = np.flatnonzero(hashes[found] != given)
+        found[rest] = [self._numbers[kind].get(str(ids[place]), -1) for place in rest.tolist()]
+        return found
+
+    @cached_property
+    def _by_hash(self) -> tuple[np.ndarray, np.ndarray]:
+        """Most items' numbers by the low bits of their hashes, and those. A dict's misses of the cache cost more."""
+        hashes = np.fromiter(map(hash, self.item_ids), np.int64)
+        table = np.zeros(4 << len(hashes).bit_length(), np.int32)
+        table[hashes & (len(table) - 1)] = np.arange(len(hashes))
+        return table, hashes
 
     def excluded(self, exclude: str) -> Ragged:
         """The numbers of the items that a choice of `exclude` leaves out for each user."""
@@ -120,7 +134,7 @@ class OpenedRun:
         ids, vectors = new_items.place(self.content, self.vectors.items, trained, features, numbered)
 
         result = copy.copy(self)
-        for stale in ("history_vectors", "directions"):
+        for stale in ("history_vectors", "directions", "_by_hash"):
             vars(result).pop(stale, None)
         result.vectors = replace(self.vectors, items=np.concatenate([self.vectors.items, vectors]))
         result.second = self.second and self.second.with_vectors(result.vectors.items)

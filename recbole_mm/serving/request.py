@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -51,15 +51,13 @@ class Request:
         if self.options.get("unknown", "popular") not in ("popular", "error"):
             raise UserError(f"unknown={self.options['unknown']!r}: choose popular or error.")
 
-    def numbers(self, kind: str, ids: list[str], option: str, outcome: str = "are skipped") -> np.ndarray:
+    def numbers(self, kind: str, ids: list[Any], option: str, outcome: str = "are skipped") -> np.ndarray:
         numbers = self.run.numbers(kind, ids)
         if (absent := numbers < 0).any():
             strange = dict.fromkeys(map(str, compress(ids, absent)))
             if self.options.get("unknown") == "error":
                 raise UserError(f"{option}: the run has no {kind} {listing(map(repr, strange), 5)}.")
-            logger.warning(
-                "%s: %s unknown %ss %s: %s.", option, f"{len(strange):,}", kind, outcome, listing(strange, 3)
-            )
+            logger.warning("%s: unknown %ss %s: %s.", option, kind, outcome, listing(strange, 3))
             self.skipped |= strange if outcome == "are skipped" else {}
         return numbers
 
