@@ -6,6 +6,8 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import planted
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import recbole_mm
 from recbole_mm import Recommender, UserError
@@ -337,3 +340,13 @@ def test_a_spoilt_folder_is_refused_and_runs_nothing(run, name, spoil, message):
     with pytest.raises(UserError, match=message):
         Recommender("copy")
     assert not Path("sprung").exists()
+
+
+def test_overlapping_calls_leave_blas_its_threads():
+    def threads():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(3) as pool:
+        before = threads()
+        list(pool.map(lambda n: search.in_blocks(lambda _: time.sleep(0.02 * n), 2, 1), (1, 2, 3)))
+        assert threads() == before
