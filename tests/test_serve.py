@@ -1,5 +1,6 @@
 """A real server on loopback."""
 
+import asyncio
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import pandas as pd
 import planted
 import pytest
 from servers import ask, running
@@ -17,8 +19,10 @@ from servers import ask, running
 from recbole_mm import Recommender
 from recbole_mm.cli import main
 from recbole_mm.server import sharing
+from recbole_mm.server.batching import Batcher
 from recbole_mm.server.guard import MAX_BODY
 from recbole_mm.server.live import Source
+from recbole_mm.server.schema import UserRequest
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +57,21 @@ def test_python_the_command_and_http_give_the_same_lists(port, shop_runs, capsys
     assert answer["basis"] == (lists.basis or ["item"])[0]
     for served, row, line in zip(answer["items"], lists, printed, strict=True):
         assert list(served.values()) == pytest.approx(list(row[2:])) and line == pytest.approx(list(row[2:]))
+
+
+def test_requests_that_wait_together_each_get_their_own_answer(shop_runs, monkeypatch):
+    run, batcher, calls = Recommender(shop_runs["MMBlend"]), Batcher(), []
+    bodies = [{"user": user, "k": k, "with": ["reason"]} for k in (3, 5) for user in ("u1", "stranger", "u2", "u1")]
+    expected = [run.recommend(body["user"], body["k"], with_="reason") for body in bodies]
+    monkeypatch.setattr(run, "recommend", lambda *a, **k: calls.append(a) or Recommender.recommend(run, *a, **k))
+
+    async def together():
+        return await asyncio.gather(*(batcher.recommend(run, UserRequest(**body)) for body in bodies))
+
+    for found, alone in zip(asyncio.run(together()), expected, strict=True):
+        assert found.basis == alone.basis
+        pd.testing.assert_frame_equal(found.to_pandas(), alone.to_pandas(), atol=1e-4)
+    assert len(calls) == 2
 
 
 def test_empty_fields_ask_nothing(port):

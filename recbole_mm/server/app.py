@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from recbole_mm import __version__
 from recbole_mm.errors import UserError
+from recbole_mm.server.batching import Batcher
 from recbole_mm.server.guard import Guard, refusal
 from recbole_mm.server.live import Live, Source
 from recbole_mm.server.schema import Answer, Health, ItemRequest, UserRequest
@@ -53,6 +54,7 @@ def create_app(live: Live, token: str) -> FastAPI:
         stop.set()
 
     app = FastAPI(title="recbole_mm", version=__version__, lifespan=watching, redoc_url=None)
+    batcher = Batcher()
     app.add_middleware(Guard, token=token)
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(UserError)(_refused)
@@ -60,10 +62,7 @@ def create_app(live: Live, token: str) -> FastAPI:
     @app.post("/recommend", response_model=Answer)
     async def recommend(body: UserRequest) -> Response:
         """A list for a user, for a history, for both, or for a visitor of whom nothing is known."""
-        history = body.history or (() if body.user is None else None)
-        return _answer(
-            live.loaded.recommender.recommend(body.user, history=history, exclude=body.exclude, **body.options())
-        )
+        return _answer(await batcher.recommend(live.loaded.recommender, body))
 
     @app.post("/similar", response_model=Answer)
     async def similar(body: ItemRequest) -> Response:

@@ -70,6 +70,11 @@ class Lists:
             cells = (map(spell_cell, column[row]) for column in self.extra.values())
             yield from zip(repeat(query), count(1), items, scores, *cells)
 
+    def only(self, query: str) -> Self:
+        rows = slice(row := self.queries.index(query), row + 1)
+        parts = {name: getattr(self, name)[rows] for name in ("queries", "items", "scores", "basis")}
+        return replace(self, **parts, extra={name: cells[rows] for name, cells in self.extra.items()})
+
     def followed_by(self, ids: list[str], k: int) -> Self:
         """Put further items at the end of each list, with a score below all others, as far as k leaves room."""
         if not ids:
