@@ -213,3 +213,11 @@ def test_many_ids_get_the_numbers_that_few_get(shop_runs):
     ids += [*range(600), *map(str, range(600))]
     places = {item: number for number, item in enumerate(shop.item_ids)}
     assert shop.numbers("item", ids).tolist() == [places.get(str(item), -1) for item in ids]
+
+
+def test_a_table_updates_known_items_even_if_its_new_ones_cannot_be_placed(shop_runs, caplog):
+    Path("stock.csv").write_text("sku,stock\ni1,99\nnew,5\n")
+    assert items(recbole_mm.recommend(shop_runs["MMBlend"], "stranger", where="stock>3", new_items="stock.csv")) == [
+        "i1"
+    ]
+    assert "no trained neighbour: 'new'" in caplog.text

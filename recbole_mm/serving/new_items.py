@@ -6,7 +6,6 @@ their mean. Either way the result takes the mean length of those neighbours, bec
 parts and would never reach the top of a list.
 """
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -27,8 +26,6 @@ _RIDGE = 1.0
 _SAMPLE = 8192  # the principal axes come from at most this many items
 _BLOCK = 1024
 _BATCH = 32
-
-logger = logging.getLogger(__name__)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -160,7 +157,7 @@ def place(
     features: Mapping[str, Mapping[str, Any]],
     neighbours: Mapping[str, np.ndarray],
 ) -> tuple[list[str], np.ndarray]:
-    """Return the ids and vectors of new items. `trained` [I] marks the rows of `vectors` that training has shaped."""
+    """Ids and vectors of the new items that can be placed. `trained` [I] marks the rows that training has shaped."""
     ids = list(dict.fromkeys(item for values in (*features.values(), neighbours) for item in values))
     rows = {item: row for row, item in enumerate(ids)}
     directions, lengths, votes = np.zeros((len(ids), vectors.shape[1])), np.zeros(len(ids)), np.zeros(len(ids))
@@ -173,9 +170,5 @@ def place(
         lengths[chosen] += length
         votes[chosen] += 1
     placed = votes > 0
-    if empty := listing(map(repr, compress(ids, ~placed)), 5) * (not placed.all()):
-        if not placed.any():
-            raise UserError(f"These new items have no content and no trained neighbour: {empty}.")
-        logger.warning("New items with no content and no trained neighbour are left out: %s.", empty)
     vectors = unit(directions[placed]) * (lengths[placed] / votes[placed])[:, None]
     return list(compress(ids, placed)), vectors.astype(np.float32)

@@ -1,6 +1,7 @@
 """A finished run in memory, with the items that were added to it."""
 
 import copy
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +22,8 @@ Files = str | Path | Iterable[str | Path]
 # For each choice of `exclude`, the last split that it leaves out.
 EXCLUDE = {"known": store.FILTERED, "train+valid": store.VALID, "train": store.TRAIN, "none": -1}
 _FEW_IDS = 200
+
+logger = logging.getLogger(__name__)
 
 
 def as_list(given: Any) -> list[Any]:
@@ -116,10 +119,6 @@ class OpenedRun:
         features = {name: kept for name, values in (features or {}).items() if (kept := new(values))}
         neighbours = new(neighbours or {})
         coming = {item for values in (*features.values(), neighbours) for item in values}
-        if unplaced := [item for item in map(str, rows or ()) if item not in known and item not in coming]:
-            raise UserError(
-                f"The model has no content by which to place the new items {listing(map(repr, unplaced), 5)}."
-            )
         if not (coming or rows):
             raise UserError(f"No item is new: {self.folder.path} already has every one that was given.")
         near = {
@@ -132,6 +131,12 @@ class OpenedRun:
         features = {name: new_items.encoded(name, values, self.recipe) for name, values in features.items()}
         numbered = {item: self.numbers("item", others) for item, others in near.items()}
         ids, vectors = new_items.place(self.content, self.vectors.items, trained, features, numbered)
+        given = coming | set(map(str, rows or ()))
+        if left_out := sorted(given - known.keys() - set(ids)):
+            message = f"These new items have no content and no trained neighbour: {listing(map(repr, left_out), 5)}."
+            if len(left_out) == len(given):
+                raise UserError(message)
+            logger.warning("%s They are left out.", message)
 
         result = copy.copy(self)
         for stale in ("history_vectors", "directions", "_by_hash"):
