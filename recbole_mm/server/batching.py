@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import Any
 
 from recbole_mm.server.schema import UserRequest
 from recbole_mm.serving.lists import Lists
@@ -23,7 +24,7 @@ class Batcher:
         self._open: dict[tuple[Recommender, str], _Batch] = {}
 
     async def recommend(self, run: Recommender, body: UserRequest) -> Lists:
-        options = body.options() | {"exclude": body.exclude}
+        options: dict[str, Any] = body.options() | {"exclude": body.exclude}
         has_own_ids = body.history or body.allow or body.block or body.candidates or body.unknown == "error"
         if body.user is None or has_own_ids or run.vectors.index:
             return run.recommend(body.user, history=body.history or (() if body.user is None else None), **options)
