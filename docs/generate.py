@@ -20,7 +20,8 @@ TYPES = {"boolean": "true or false", "null": "unset", "object": "mapping"}
 BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
 EXAMPLES = """{learning_rate_scheduler: [0.96, 50], feat_embed_dim: 64, latent_embedding: 64, cl_loss: 0.01,
     n_layers: 1, mm_image_weight: 0.25, cf_model: mf, vision_feature_file: v.npy, text_feature_file: t.npy,
-    filter_out_cod_start_users: true, train_epochs: ['BOTH:300'], item_link_file_path: null}"""
+    filter_out_cod_start_users: true, train_epochs: ['BOTH:300'], item_link_file_path: null, recdim: 64, layer_num: 3,
+    temp: 0.2, ssl_task: FAC, mm_fusion_mode: concat, adj_type: pre, aggr_mode: add, mode: local}"""
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -56,15 +57,18 @@ def type_of(schema: Mapping[str, Any]) -> str:
 
 
 def model_section(model: str) -> Iterator[str]:
-    path, own = registry.defaults_file(model), tunable.own_names(model)
+    path, own = PROPERTIES / "model" / f"{model}.yaml", tunable.own_names(model)
+    parents = [base.__name__ for base in registry.model_class(model).__bases__ if registry.is_ours(base.__name__)]
     types = registry.model_class(model).settings_class.model_json_schema()["properties"]
     rows = [row for row in entries(path) if not row[0].startswith("search_space.")]
     yield f"### {model}"
     yield from re.findall(r"\A# (.*)", path.read_text("utf-8"))
+    yield from (f"It has the settings of {parent}, and these." for parent in parents)
     typed = ((f"`{name}`", type_of(types[name]), shown(value), text) for name, value, text in rows if name in own)
     yield table(("Setting", "Type", "Default", "Meaning"), typed)
-    shared = (f"`{name}: {value}`" + f" {text}" * text.startswith("[") for name, value, text in rows if name not in own)
-    yield f"It also sets {', '.join(shared)}. `tune` searches {code(tunable.default_space(model))}."
+    shared = [f"`{name}: {value}`" + f" {text}" * text.startswith("[") for name, value, text in rows if name not in own]
+    searched = f"`tune` searches {code(tunable.default_space(model))}."
+    yield f"It also sets {', '.join(shared)}. {searched}" if shared else searched
 
 
 def idle_in_some_runs() -> Iterator[tuple[str, str]]:
@@ -99,8 +103,8 @@ def settings_page() -> Iterator[str]:
         yield from model_section(model)
     yield "## Settings that are translated"
     yield (
-        "These settings of MMRec and RecBole-CDR become ours. `n_layers` is translated for LATTICE and MGCN only. A\n"
-        "value that has no counterpart here, such as a file of item links, is refused."
+        "These settings of MMRec and RecBole-CDR become ours. `n_layers` is translated for LATTICE, MGCN and SMORE\n"
+        "only. A value that has no counterpart here, such as a file of item links, is refused."
     )
     yield table(("For example", "Becomes"), translations())
     yield "## Settings without effect"

@@ -14,6 +14,7 @@ modalities: ~                # the modalities to use; unset: all that the folder
 modality_columns: {}         # modality -> column of the .item file
 modality_files: {}           # modality -> a .npy file of the folder, whatever its name
 extra_feature_rows: ~        # first | last: where a matrix in MMRec's layout has rows that belong to no item
+feature_precision: auto      # auto | float32; auto: a CPU that has bfloat16 projects large constant feature tables in it
 shuffle_modalities: false    # hand each item another item's content, to test whether content helps
 
 source_domain: ~             # the first of two domains: {dataset: NAME, and any data settings of its own}

@@ -19,6 +19,7 @@ _MODULES = {
     "export": "workflows.export",
     "recommend": "workflows.recommend",
     "resume": "workflows.resume",
+    "check": "workflows.check",
     "compare": "workflows.compare",
     "download": "workflows.download",
     "interaction_weights": "workflows.weights",

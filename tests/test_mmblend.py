@@ -64,7 +64,7 @@ def test_negatives_cover_the_items_evenly_and_never_the_padding(build):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_links_agree_with_their_equation(monkeypatch, seed):
-    monkeypatch.setattr(item_links, "_PAIRS_PER_BLOCK", 100)
+    monkeypatch.setattr(ops.cooccurrence, "_PAIRS_PER_BLOCK", 100)
     monkeypatch.setattr(item_links, "_LONGEST_HISTORY", 12)
     torch.manual_seed(seed)
     has = (torch.rand(40, 30) < 0.6 * torch.rand(40, 1)).float()

@@ -216,3 +216,22 @@ def test_a_hub_that_a_batch_repeats_is_not_expanded_for_each_repeat(monkeypatch)
     graph, x = ops.Graph.from_edges(torch.zeros(50).long(), torch.arange(50), (50, 50)), torch.randn(50, 3)
     monkeypatch.delattr(ops.Graph, "take_rows")
     torch.testing.assert_close(graph.times(x, torch.zeros(20).long()), x.sum(0).expand(20, 3))
+
+
+@pytest.mark.parametrize("n_keys", [5, 20_000])
+def test_softmax_loss_is_the_cross_entropy(n_keys):
+    queries, keys = torch.randn(70, 6, requires_grad=True), torch.randn(n_keys, 6, requires_grad=True)
+    partners = torch.randint(n_keys, (70,))
+    losses = ops.softmax_loss(queries, keys, partners), F.cross_entropy(queries @ keys.T, partners)
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, (queries, keys)) for loss in losses))
+
+
+def test_a_halved_table_gives_nearly_the_same_product_and_gradient():
+    table, weight = torch.randn(300, 200), torch.randn(9, 200, requires_grad=True)
+    outputs = [ops.linear(x, weight, torch.ones(9)) for x in (table.bfloat16(), table)]
+    gradients = [torch.autograd.grad(output.square().sum(), weight)[0] for output in outputs]
+    for near, exact in (outputs, gradients):
+        assert near.dtype == torch.float32
+        assert (near - exact).norm() < 0.01 * exact.norm()
+    assert ops.halved(table, torch.device("cpu")) is table

@@ -18,6 +18,7 @@ COMMANDS = {
     "evaluate": serving.EVALUATE,
     "tune": experiments.TUNE,
     "compare": experiments.COMPARE,
+    "check": training.CHECK,
     "prepare": datasets.PREPARE,
     "download": datasets.DOWNLOAD,
 }

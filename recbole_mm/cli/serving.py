@@ -144,6 +144,7 @@ def _add_evaluate_arguments(parser: ArgumentParser) -> None:
     parser.epilog = (
         "settings:\n  --metrics=Recall,MRR,ItemCoverage  --topk=5,50  --eval_args.mode=uni100  --protocol=recbole\n"
         "  --data_path=DIR  where the dataset is now, if it has moved\n"
+        "  --model=my_model.py:MyModel  the code of your own model, which a run folder does not hold\n"
     )
 
 

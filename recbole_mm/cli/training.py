@@ -16,7 +16,8 @@ def _add_arguments(parser: ArgumentParser) -> None:
         "--model",
         "-m",
         metavar="NAME",
-        help=f"{', '.join(shipped_models())}, or one of RecBole's general recommenders (BPR, LightGCN ...)",
+        help=f"{', '.join(shipped_models())}, one of RecBole's general recommenders (BPR, LightGCN ...), "
+        "or your own as my_model.py:MyModel",
     )
     add_dataset_arguments(parser)
     parser.add_argument("--resume", metavar="RUN", help="go on with the run in this folder, exactly where it stopped")
@@ -47,4 +48,15 @@ def _run(arguments: Namespace) -> None:
     print(f"\n{result_table(result)}\nRun folder: {result['output_dir']}")
 
 
+def _add_check_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", "-m", metavar="FILE.py:CLASS", required=True, help="your model, or one of ours")
+
+
+def _check(arguments: Namespace) -> None:
+    from recbole_mm.workflows.check import check
+
+    print("\n".join(f"Passed: {title}" for title in check(arguments.model, arguments.settings)))
+
+
+CHECK = Command("test that your own model keeps the contract", _add_check_arguments, _check, takes_settings=True)
 TRAIN = Command("train and test one model (the default)", _add_arguments, _run, takes_settings=True)

@@ -30,6 +30,7 @@ from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets import loaders
 from recbole_mm.datasets.two_domains import open_dataset
 from recbole_mm.io.shipped import PROPERTIES, shipped_models
+from recbole_mm.models.completeness import check_class
 from recbole_mm.models.contract import Model
 from recbole_mm.training.trainer import Trainer
 
@@ -86,6 +87,7 @@ def _mend_quick_start(module: ModuleType) -> None:
 
 def register(model: type[Model], defaults: str | Path | None = None) -> type[Model]:
     """Make a model known by its class name. Its defaults are in `<ClassName>.yaml` beside its source, unless given."""
+    check_class(model)
     registry.add(model, defaults)
     name = model.__name__
     module = module_from_spec(ModuleSpec(f"recbole.model.general_recommender.{name.lower()}", None))

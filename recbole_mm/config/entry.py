@@ -17,6 +17,7 @@ from recbole_mm.config.migration import migrated
 from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.domains import PAIR
 from recbole_mm.io.files import read_yaml
+from recbole_mm.models.completeness import check_defaults
 from recbole_mm.models.contract import Model
 
 _OF_A_PROCESS = ("local_rank", "world_size", "ip", "port", "offset")  # RecBole's own launcher sets them
@@ -78,6 +79,11 @@ class UserConfig(_StoredConfig):
 
     is_restored = False
 
+    def _get_model_and_dataset(self, model: str | None, dataset: str | None) -> tuple[str, type[Model], str]:
+        """A config file cannot name a Python file, since it may come from somebody else's run folder."""
+        given = model or self.variable_config_dict.get("model")
+        return super()._get_model_and_dataset(given and registry.resolved(given), dataset)
+
     def _load_config_files(self, file_list: Sequence[str | Path] | None) -> dict[str, Any]:
         self.files = {str(path): read_yaml(Path(path)) for path in file_list or ()}
         return merged(*self.files.values())
@@ -105,6 +111,7 @@ class UserConfig(_StoredConfig):
     def _get_final_config_dict(self) -> dict[str, Any]:
         settings = super()._get_final_config_dict()
         if registry.is_ours(self.model):
+            check_defaults(self.model_class, self.facts.defaults)
             self.model_class.settings_class.read(defaultdict(lambda: None, settings))
         else:
             for name, default in registry.defaults(self.model).items():

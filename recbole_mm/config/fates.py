@@ -60,7 +60,8 @@ NO_EFFECT = _each(
         "save_recommended_topk recommend_topk": "`recbole-mm recommend` writes lists",
         "is_multimodal_model req_training": "it follows from the model",
         "weight_size mess_dropout": "it is for LATTICE's NGCF backbone",
-        "user_graph_dict_file": "no model reads a prepared graph of users",
+        "reg init": "SLMRec takes weight_decay, and starts from Xavier's weights",
+        "user_graph_dict_file": "DualGNN and DRAGON build the graph of users themselves",
         "end2end use_raw_features max_txt_len max_img_size vocab_size type_vocab_size pad_token_id "
         "max_position_embeddings": "`recbole-mm prepare` encodes text and pictures",
     }
@@ -87,7 +88,7 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
         ("require_pow", "it is for LightGCN and SimpleX"): model.name not in ("LightGCN", "SimpleX"),
         (
             "modalities modality_columns modality_files shuffle_modalities extra_feature_rows additional_feat_suffix "
-            "alias_of_item_id",
+            "alias_of_item_id feature_precision",
             f"{model.name} uses no content",
         ): not model.kind.takes_content,
         (
@@ -126,6 +127,15 @@ def _backbone(name: Any) -> Values:
     return {"n_ui_layers": 0} if name == "mf" else {}
 
 
+def _only(name: str, built: str) -> Callable[[Any], Values]:
+    def check(value: Any) -> Values:
+        if value != built:
+            raise UserError(f"Setting {name}={value!r}: only {built!r} is built here.")
+        return {}
+
+    return check
+
+
 def _no_item_links(path: Any) -> Values:
     if path:
         raise UserError("Setting item_link_file_path: two domains share users here, and never items.")
@@ -143,10 +153,18 @@ TRANSLATED: dict[str, Callable[[Any], Values]] = {
     "learning_rate_scheduler": lambda value: {"lr_decay": value},
     "feat_embed_dim": lambda value: {"content_size": value},
     "latent_embedding": lambda value: {"content_size": value},
+    "recdim": lambda value: {"embedding_size": value},
+    "layer_num": lambda value: {"n_ui_layers": value},
+    "temp": lambda value: {"temperature": value},
     "cl_loss": lambda value: {"cl_weight": value},
-    "n_layers": lambda value: {"n_mm_layers": value},  # of LATTICE and MGCN
+    "n_layers": lambda value: {"n_mm_layers": value},  # of LATTICE, MGCN and SMORE
     "mm_image_weight": _image_weight,
     "cf_model": _backbone,
+    "ssl_task": _only("ssl_task", "FAC"),
+    "mm_fusion_mode": _only("mm_fusion_mode", "concat"),
+    "adj_type": _only("adj_type", "pre"),
+    "aggr_mode": _only("aggr_mode", "add"),
+    "mode": _only("mode", "local"),
     "vision_feature_file": lambda file: {"modality_files": {"image": file} if file else {}},
     "text_feature_file": lambda file: {"modality_files": {"text": file} if file else {}},
     "filter_out_cod_start_users": lambda drop: {"protocol": "paper" if drop else "recbole"},
@@ -156,7 +174,7 @@ TRANSLATED: dict[str, Callable[[Any], Values]] = {
 
 
 def _translations(name: str, value: Any, model: Subject) -> Values | None:
-    is_foreign = model.name in ("LATTICE", "MGCN") if name == "n_layers" else name not in model.defaults
+    is_foreign = model.name in ("LATTICE", "MGCN", "SMORE") if name == "n_layers" else name not in model.defaults
     return TRANSLATED[name](value) if name in TRANSLATED and is_foreign else None
 
 

@@ -26,6 +26,7 @@ def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     result = {**settings, "rework_split_files": True, "extra_feature_rows": "last", "unload_col": None}
     result |= {"negatives_from": "all", "second_stage": False, "exact_epochs": settings["holdout"] == "none" or None}
+    result["feature_precision"] = "float32"
     result |= {"user_table": True} if settings["model"] == "MMBlend" else {}
     for key in [f"{name}_domain" for name in PAIR if settings["source_domain"]]:
         folder = dataset_folder(settings[key].get("data_path", settings["data_path"]), settings[key]["dataset"])

@@ -160,6 +160,7 @@ class RunSettings(Settings):
     extra_feature_rows: Literal["first", "last"] | None
     modality_columns: dict[str, str]
     shuffle_modalities: bool
+    feature_precision: Literal["auto", "float32"]
     items_with: dict[str, Annotated[list[str], Listed]] | None
     items_without: dict[str, Annotated[list[str], Listed]] | None
     source_domain: _DomainBlock

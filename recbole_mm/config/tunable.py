@@ -24,6 +24,7 @@ _TRAINING = {
     "MAX_ITEM_LIST_LENGTH",
     "seed",
     "modalities",
+    "feature_precision",
     "shuffle_modalities",
 }
 

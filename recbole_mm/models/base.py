@@ -23,6 +23,12 @@ def interaction_graph(dataset: TrainingData, device: torch.device) -> ops.Graph:
     return ops.Graph.from_edges(rows.users.to(device), rows.items.to(device), (dataset.user_num, dataset.item_num))
 
 
+def xavier_linear(in_width: int, out_width: int, bias: bool = True) -> ops.Linear:
+    layer = ops.Linear(in_width, out_width, bias)
+    torch.nn.init.xavier_normal_(layer.weight)
+    return layer
+
+
 def events_of(dataset: TrainingData) -> Events:
     users, items, times, weights = dataset.interactions()
     optional = (None if column is None else column.numpy() for column in (times, weights))

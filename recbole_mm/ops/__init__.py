@@ -1,9 +1,19 @@
 """Fast tensor operations. This package knows torch only, and holds every choice that depends on the device."""
 
-from recbole_mm.ops.dense import Linear, as_weight, dropout, linear, normalize, rows_linear
+from recbole_mm.ops.cooccurrence import strongest_pairs
+from recbole_mm.ops.dense import Linear, as_weight, dropout, halved, linear, normalize, rows_linear
 from recbole_mm.ops.graph import Graph, take
 from recbole_mm.ops.links import Links
-from recbole_mm.ops.losses import bpr_loss, dot, info_nce, l2_loss
+from recbole_mm.ops.losses import bpr_loss, dot, in_batch_loss, info_nce, l2_loss, mean_squares, softmax_loss
 from recbole_mm.ops.memory import keep_freed_memory, release_freed_memory
-from recbole_mm.ops.propagation import bipartite, blend, hops, light_gcn, neighbour_graph, row_differences, sample_edges
+from recbole_mm.ops.propagation import (
+    bipartite,
+    blend,
+    hops,
+    light_gcn,
+    neighbour_graph,
+    pruned,
+    row_differences,
+    sample_edges,
+)
 from recbole_mm.ops.search import nearest_neighbours, top_k

@@ -14,6 +14,7 @@ from recbole_mm.ops.memory import reusable_zeros
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 _MIN_ONEDNN_MULTIPLIES = 1 << 22
 _GATHERED_ENTRIES = 1 << 20
+_MIN_HALVED_ENTRIES = 1 << 22
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -44,8 +45,17 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
+def halved(table: Tensor, device: torch.device) -> Tensor:
+    """A large constant matrix in bfloat16, if this is a CPU that multiplies those faster. Else the matrix itself."""
+    is_faster = _HAS_ONEDNN and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return table.bfloat16() if is_faster and table.numel() >= _MIN_HALVED_ENTRIES else table
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `x @ weight.T + bias` for matrices [n, d] and [m, d]."""
+    """Return `x @ weight.T + bias` for matrices [n, d] and [m, d]. `x` may be `halved`."""
+    if x.dtype == torch.bfloat16:
+        product = F.linear(x, weight.bfloat16()).to(weight.dtype)
+        return product if bias is None else product.add_(bias)
     large = x.dim() == 2 and x.numel() * len(weight) >= _MIN_ONEDNN_MULTIPLIES
     if _HAS_ONEDNN and large and x.is_cpu and x.dtype == weight.dtype == torch.float32:
         return _OneDnnLinear.apply(x.contiguous(), weight if weight.T.is_contiguous() else weight.contiguous(), bias)

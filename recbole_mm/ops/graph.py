@@ -148,6 +148,11 @@ class Graph:
         rows, cols = torch.cat([self.rows, other.rows]), torch.cat([self.cols, other.cols])
         return Graph.from_edges(rows, cols, self.shape, torch.cat([self.weights, other.weights]))
 
+    def maximum(self, other: Graph) -> Graph:
+        """The larger weight at each edge of either graph. Weights are not negative."""
+        mine, theirs = self + 0 * other, 0 * self + other
+        return mine.with_weights(torch.maximum(mine.weights, theirs.weights))
+
     def times(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return `(self @ x)[rows]`. A CPU computes only those rows; a GPU would wait on the host to count them."""
         if rows is None or not x.is_cpu or len(rows) >= self.shape[0]:

@@ -1,10 +1,15 @@
 """Losses that several models share."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from recbole_mm.ops.dense import linear, normalize
+from recbole_mm.ops.dense import as_weight, linear, normalize
+
+_CACHED_LOGITS = 1 << 18
+_DEVICE_LOGITS = 1 << 27
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
@@ -22,8 +27,46 @@ def l2_loss(users: Tensor, *others: Tensor) -> Tensor:
     return torch.stack([x.square().sum() for x in (users, *others)]).sum() / (2 * len(users))
 
 
-def info_nce(left: Tensor, right: Tensor, temperature: float, group: int) -> Tensor:
-    """The cross-entropy of finding, by cosine, each row's partner among its `group` of consecutive rows of `right`."""
-    groups = zip((normalize(left) / temperature).split(group), normalize(right).split(group), strict=True)
-    sums = [F.cross_entropy(linear(a, b), torch.arange(len(a), device=a.device), reduction="sum") for a, b in groups]
+def mean_squares(*parts: Tensor) -> Tensor:
+    """The sum of each part's mean square."""
+    return torch.stack([part.square().mean() for part in parts]).sum()
+
+
+class _SoftmaxLoss(torch.autograd.Function):
+    """Takes the gradients with the loss, a few rows at a time, so that the logits are never whole in memory."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, partners: Tensor) -> Tensor:
+        step = max((_CACHED_LOGITS if queries.is_cpu else _DEVICE_LOGITS) // len(keys), 16)
+        keys, across = keys.contiguous(), as_weight(keys)
+        total, for_queries, for_keys = queries.new_zeros(()), [], torch.zeros_like(across).T
+        for part, places in zip(queries.split(step), partners[:, None].split(step), strict=True):
+            shares = linear(part, across).softmax(1)
+            found = shares.gather(1, places)
+            total -= found.clamp_min(torch.finfo(found.dtype).tiny).log().sum()
+            errors = shares.scatter_(1, places, found - 1)
+            for_queries.append(linear(errors, across.T))
+            for_keys += linear(part.T, errors.T)
+        ctx.save_for_backward(torch.cat(for_queries), for_keys.T)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *(grad * part for part in ctx.saved_tensors), None
+
+
+def softmax_loss(queries: Tensor, keys: Tensor, partners: Tensor) -> Tensor:
+    """The mean cross-entropy of finding `keys[partners[n]]` among all keys by the dot product with `queries[n]`."""
+    return _SoftmaxLoss.apply(queries, keys, partners) / len(queries)
+
+
+def in_batch_loss(left: Tensor, right: Tensor, group: int) -> Tensor:
+    """The cross-entropy of finding each row's partner among its `group` of consecutive rows of `right`."""
+    groups = zip(left.split(group), right.split(group), strict=True)
+    sums = [_SoftmaxLoss.apply(a, b, torch.arange(len(a), device=a.device)) for a, b in groups]
     return torch.stack(sums).sum() / len(left)
+
+
+def info_nce(left: Tensor, right: Tensor, temperature: float, group: int) -> Tensor:
+    """`in_batch_loss` by cosine."""
+    return in_batch_loss(normalize(left) / temperature, normalize(right), group)

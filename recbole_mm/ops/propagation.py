@@ -36,6 +36,13 @@ def sample_edges(graph: Graph, odds: Tensor, count: int) -> Graph:
     return Graph.from_edges(graph.rows[kept], graph.cols[kept], graph.shape, graph.weights[kept])
 
 
+def pruned(interactions: Graph, share: float) -> Graph:
+    """The normalised `bipartite` graph of a `share` of the edges, drawn with weight 1 / sqrt(deg u * deg i)."""
+    users, items = (side.row_sums().rsqrt() for side in (interactions, interactions.T))
+    odds = take(users, interactions.rows) * take(items, interactions.cols)
+    return bipartite(sample_edges(interactions, odds, int(len(odds) * share))).normalized()
+
+
 def blend(weights: Iterable[float | Tensor], graphs: Iterable[Graph]) -> Graph:
     """The weighted sum of graphs."""
     return reduce(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from recbole.data.dataloader import AbstractDataLoader
 
+from recbole_mm.config import registry
 from recbole_mm.config.entry import restore_config
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed, merged
@@ -21,6 +22,11 @@ from recbole_mm.training.trainer import Trainer
 def stored_config(folder: RunFolder, changes: Mapping[str, Any], changeable: Sequence[str], **forced: Any) -> RunConfig:
     """The config of a run, with `changes` to the machine's settings and to the `changeable` ones."""
     settings, allowed = folder.read_settings(), [*changeable, *MACHINE]
+    if "model" in changes:
+        changes = {**changes, "model": registry.resolved(changes["model"])}
+    elif settings["model"] not in registry.model_names():
+        name = settings["model"]
+        raise UserError(f"{folder.path} is a run of {name}. Name its code again, as in --model=my_model.py:{name}.")
     for key, value in changes.items():
         parts = value.items() if key == "eval_args" and isinstance(value, dict) else ()
         repeated = {f"{key}.{part}": settings[key].get(part) == given for part, given in parts}

@@ -1,7 +1,7 @@
 """One epoch of training, in one process or in several."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
@@ -18,6 +18,7 @@ from recbole_mm import ops
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
+from recbole_mm.models.completeness import check_loss
 from recbole_mm.models.contract import Model
 from recbole_mm.training import distributed
 
@@ -77,7 +78,7 @@ class EpochTrainer(stock.Trainer):
         ):
             self.optimizer.zero_grad()
             losses = (loss_func or self.model.calculate_loss)(self._on_device(interaction))
-            terms = torch.stack([term.reshape(()) for term in (losses if isinstance(losses, tuple) else (losses,))])
+            terms = torch.stack([term.reshape(()) for term in check_loss(self.model, losses)])
             terms.sum().backward()
             if not self.is_alone:
                 distributed.average([p.grad for p in self.model.parameters() if p.grad is not None])
@@ -117,7 +118,9 @@ class EpochTrainer(stock.Trainer):
                 for group, rate in zip(self.optimizer.param_groups, self._scheduled[1], strict=True):
                     group["lr"] = rate * factor ** ((epoch - 1) / span)
             sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
-        names = self.model.loss_terms or [f"loss{n + 1}" if len(sums) > 1 else "loss" for n in range(len(sums))]
+        names: Sequence[str] = self.model.loss_terms
+        if len(names) != len(sums):  # as when a subclass adds a term
+            names = [f"loss{n + 1}" if len(sums) > 1 else "loss" for n in range(len(sums))]
         losses = dict(zip(names, (sums / len(self.train_data)).tolist(), strict=True))
         for name, value in losses.items():
             if not math.isfinite(value):

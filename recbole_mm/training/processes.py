@@ -17,6 +17,7 @@ from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
 from recbole_mm.io.run_folder import RunFolder
+from recbole_mm.models.contract import Model
 from recbole_mm.training import distributed
 from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.logs import logging_run
@@ -29,8 +30,15 @@ def _joined(config: RunConfig, place: dict[str, Any]) -> RunConfig:
 
 
 def _assist(
-    settings: dict[str, Any], place: dict[str, Any], threads: int, last: Path | None, scratch: str, started: Event
+    model: tuple[type[Model], dict[str, Any]],
+    settings: dict[str, Any],
+    place: dict[str, Any],
+    threads: int,
+    last: Path | None,
+    scratch: str,
+    started: Event,
 ) -> None:
+    registry.add(*model)
     torch.set_num_threads(threads)
     with suppress(UserError, KeyboardInterrupt), logging_run("error"):  # the first process meets and reports the same
         config = restore_config(settings)
@@ -56,6 +64,7 @@ def assisted(config: RunConfig, last: Path | None) -> Iterator[RunConfig]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         group = {"ip": "127.0.0.1", "port": probe.getsockname()[1], "world_size": count, "offset": 0}
     context, threads = multiprocessing.get_context("spawn"), torch.get_num_threads()
+    model = config.model_class, registry.defaults(config["model"])
     share, others = max(1, threads // count), []
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, threads)
@@ -63,7 +72,7 @@ def assisted(config: RunConfig, last: Path | None) -> Iterator[RunConfig]:
         for rank in range(1, count):
             place, started = group | {"local_rank": rank}, context.Event()
             arguments = stored_settings(config), place, share, last, stack.enter_context(TemporaryDirectory()), started
-            process = context.Process(target=_assist, args=arguments, daemon=True)
+            process = context.Process(target=_assist, args=(model, *arguments), daemon=True)
             process.start()
             stack.callback(process.join)
             stack.callback(process.kill)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from recbole_mm.config import registry
+from recbole_mm.config import model_files, registry
 from recbole_mm.config.entry import UserConfig, restore_config, stored_settings
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import Values
@@ -126,15 +126,15 @@ class Worker:
 
     home: str  # the node that has the output folder
     share: Share
-    own: tuple[type[Model], bytes] | None  # a model that the user may have registered, with its YAML
+    own: tuple[type[Model], Values] | None  # a model that the user may have registered, with its defaults
 
     @classmethod
     def create(cls, model: str, home: str, share: Share) -> "Worker":
-        own = (
-            (registry.model_class(model), registry.defaults_file(model).read_bytes())
-            if registry.is_ours(model)
-            else None
-        )
+        from ray import cloudpickle
+
+        for module in model_files.modules():
+            cloudpickle.register_pickle_by_value(module)
+        own = (registry.model_class(model), registry.defaults(model)) if registry.is_ours(model) else None
         return cls(home, share, own)
 
     def train(self, settings: Values, datasets: Mapping[str, Domains], folder: Path, **options: Any) -> dict[str, Any]:
@@ -143,9 +143,8 @@ class Worker:
         torch.set_num_threads(self.share.cpus)
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is Ray's shared memory
         with TemporaryDirectory() as scratch:
-            if self.own and not registry.is_ours(settings["model"]):
-                Path(scratch, "defaults.yaml").write_bytes(self.own[1])
-                registry.add(self.own[0], Path(scratch, "defaults.yaml"))
+            if self.own:
+                registry.add(*self.own)
             # Ray shows a worker only the GPU that it was given.
             config = restore_config(settings | {"gpu_id": 0, "use_gpu": self.share.gpus > 0})
             for part in (part for dataset in datasets.values() for part in dataset.domains.values()):

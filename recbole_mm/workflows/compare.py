@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from recbole_mm.config import registry
 from recbole_mm.config.merging import Values, overridden
 from recbole_mm.config.tunable import tunable_names
 from recbole_mm.errors import UserError
@@ -42,7 +43,7 @@ def compare(
     """
     given = dict(config_dict or {})
     output_dir = given.pop("output_dir", output_dir)
-    models = comma_list(models) if isinstance(models, str) else list(models)
+    models = [registry.resolved(model) for model in (comma_list(models) if isinstance(models, str) else models)]
     _check_choices(models, seeds, given)
     options = SearchOptions(**search_options)
     if options.search and options.num_samples is None:

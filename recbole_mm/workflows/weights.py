@@ -13,19 +13,20 @@ from recbole_mm.runs.conduct import stages
 from recbole_mm.runs.reopening import reopened, stored_config
 
 
-def interaction_weights(run: str | Path, data_path: str | Path | None = None) -> pd.DataFrame:
+def interaction_weights(run: str | Path, data_path: str | Path | None = None, model: str | None = None) -> pd.DataFrame:
     """Return a row for each training interaction, the most doubtful first.
 
     `weight` is what the item contributes to the user, and `item_weight` what the user contributes to the item.
     `relative` is `weight` over the mean of that user's weights, and so compares across users.
     """
     folder = RunFolder(run)
-    config = stored_config(folder, {"data_path": str(data_path)} if data_path else {}, ())
+    changes = {"data_path": data_path and str(data_path), "model": model}
+    config = stored_config(folder, {name: value for name, value in changes.items() if value}, ())
     if not issubclass(config.model_class, GRCN):
         raise UserError(f"{folder.path} is a run of {config['model']}, which learns no weights for interactions.")
-    data, model = reopened(folder, changed(config, {"holdout": stages(config)[1]}))
-    edges, ids = model.interactions, data.dataset.id_maps()
-    to_user, to_item = (weights.cpu().numpy() for weights in model.interaction_weights())
+    data, trained = reopened(folder, changed(config, {"holdout": stages(config)[1]}))
+    edges, ids = trained.interactions, data.dataset.id_maps()
+    to_user, to_item = (weights.cpu().numpy() for weights in trained.interaction_weights())
     table = pd.DataFrame(
         {
             "user_id": np.array(ids["users"], object)[edges.rows.cpu().numpy()],

@@ -12,6 +12,7 @@ from recbole_mm import ops
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.modality import Modality
 from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
+from recbole_mm.models.completeness import check_vectors
 from recbole_mm.models.contract import Config, TrainingData
 
 _IMAGE_AND_TEXT = {"image": 0.1, "text": 0.9}  # FREEDOM's published weights
@@ -22,6 +23,7 @@ class Features(nn.Module):
 
     table: Tensor
     equal_rows: Tensor  # [I], equal numbers for items whose vectors are equal
+    lengths: Tensor  # [I]
     present: Tensor  # [I], 1 for an item that has a vector and 0 for one that has none
 
     def __init__(self, modality: Modality, trained: bool) -> None:
@@ -29,7 +31,8 @@ class Features(nn.Module):
         vectors = torch.from_numpy(modality.vectors)
         self.name, self.width = modality.name, vectors.shape[1]
         self.register_buffer("equal_rows", torch.from_numpy(modality.equal_rows), persistent=False)
-        self.register_buffer("present", vectors.norm(dim=1).sign(), persistent=False)
+        self.register_buffer("lengths", vectors.norm(dim=1), persistent=False)
+        self.register_buffer("present", self.lengths.sign(), persistent=False)
         if trained:
             self.table = nn.Parameter(vectors.clone())
         else:
@@ -66,6 +69,7 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
         self.interactions = interaction_graph(dataset, self.device)
+        self._may_halve = config["feature_precision"] == "auto"
         modalities = dataset.modalities()
         self.modalities = [name for name, m in modalities.items() if m.vectors is not None or not self.needs_vectors]
         if not self.modalities and self.needs_content:
@@ -89,14 +93,29 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
         needs = {"Set train_features=false, or use fewer modalities.": trained}
         return super().memory_need(config, users, items, features) | needs
 
-    def load_features(self, dataset: TrainingData, trained: bool = False) -> FeatureList:
+    def embeddings(self) -> tuple[Tensor, Tensor]:
+        check_vectors(self, vectors := super().embeddings(), self.n_users, self.n_items)
+        return vectors
+
+    def load_features(self, dataset: TrainingData, trained: bool = False, projected: bool = False) -> FeatureList:
+        """With `projected`, only `ops.linear` will read the tables, so large constant ones may be `ops.halved`."""
         modalities = (dataset.modalities()[name] for name in self.modalities)
-        return FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
+        loaded = FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
+        for features in loaded if projected and self._may_halve and not trained else ():
+            features.table = ops.halved(features.table, self.device)
+        return loaded
 
     def content_graph(self, dataset: TrainingData, modality: str, k: int, weighted: bool = False) -> ops.Graph:
         """A modality's normalised kNN graph [I, I], whose edges weigh max(cosine, 0) if `weighted` and else 1."""
         cosines, neighbours = dataset.item_neighbours(modality, k, weighted)
         return ops.neighbour_graph(neighbours, cosines.clamp_min(0) if weighted else None).normalized()
+
+    def blended_graph(
+        self, dataset: TrainingData, weights: dict[str, float] | None, k: int, weighted: bool = False
+    ) -> ops.Graph:
+        """The sum of the modalities' `content_graph`, under the setting `modality_weights`."""
+        shares = modality_shares(self.modalities, weights)
+        return ops.blend(shares.values(), (self.content_graph(dataset, name, k, weighted) for name in shares))
 
     def node_embedding(self, width: int) -> nn.Parameter:
         """One table for all nodes, whose user and item parts are each Xavier uniform."""
@@ -109,6 +128,12 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     def batch_items(self, interaction: Interaction) -> Tensor:
         """A batch's positive items, then its negative items."""
         return torch.cat([interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]])
+
+    def batch_rows(self, batch: Interaction | None) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        """A batch's users, `batch_items` and `batch_nodes`. Without a batch they are None, which `ops` read as all."""
+        if batch is None:
+            return None, None, None
+        return batch[self.USER_ID], self.batch_items(batch), self.batch_nodes(batch)
 
     def batch_nodes(self, interaction: Interaction) -> Tensor:
         """The node numbers of a batch's users, then of its `batch_items`."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingData
-from recbole_mm.models.multimodal.base import MultimodalRecommender, modality_shares
+from recbole_mm.models.multimodal.base import MultimodalRecommender
 
 
 class FreedomSettings(Settings):
@@ -51,18 +51,12 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
             ops.Linear(f.width, settings.embedding_size, bias=False) for f in self.features
         )
 
-        weights = modality_shares(self.modalities, settings.modality_weights)
-        graphs = (
-            self.content_graph(dataset, name, settings.knn_k, settings.knn_weights == "cosine") for name in weights
-        )
-        self.item_graph = ops.blend(weights.values(), graphs)  # [I, I]
+        by_cosine = settings.knn_weights == "cosine"
+        self.item_graph = self.blended_graph(dataset, settings.modality_weights, settings.knn_k, by_cosine)  # [I, I]
         self.full_graph = self.pruned_graph = ops.bipartite(self.interactions).normalized()  # [U + I, U + I]
 
     def start_epoch(self) -> None:
-        edges = self.interactions
-        odds = self.full_graph.weights[: len(edges.cols)]  # 1 / sqrt(deg u * deg i)
-        kept = ops.sample_edges(edges, odds, int(len(odds) * (1 - self.settings.dropout)))
-        self.pruned_graph = ops.bipartite(kept).normalized()
+        self.pruned_graph = ops.pruned(self.interactions, 1 - self.settings.dropout)
 
     def _embed(self, nodes: Tensor | None = None, items: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The users and then the items among `nodes`; `items` are the latter's item numbers."""

@@ -10,7 +10,7 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 
 from recbole_mm import ops
-from recbole_mm.models.base import Settings
+from recbole_mm.models.base import Settings, xavier_linear
 from recbole_mm.models.contract import Config, TrainingData
 from recbole_mm.models.multimodal.base import Features, MultimodalRecommender
 
@@ -41,8 +41,7 @@ class ContentView(nn.Module):
     def __init__(self, features: Features, n_users: int, settings: GrcnSettings) -> None:
         super().__init__()
         self.features, self.rounds = features, settings.n_routing
-        self.projection = ops.Linear(features.width, settings.content_size)
-        nn.init.xavier_normal_(self.projection.weight)
+        self.projection = xavier_linear(features.width, settings.content_size)
         self.preference = nn.Parameter(nn.init.xavier_normal_(torch.empty(n_users, settings.content_size)))
 
     def forward(self, interactions: ops.Graph) -> tuple[Tensor, Tensor]:
@@ -75,7 +74,8 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
         settings, n_nodes = self.settings, self.n_users + self.n_items
         self.graph = ops.bipartite(self.interactions)  # row a holds the edges a <- b
         self.embedding = nn.Parameter(nn.init.xavier_normal_(torch.empty(n_nodes, settings.embedding_size)))
-        self.views = nn.ModuleList(ContentView(f, self.n_users, settings) for f in self.load_features(dataset))
+        features = self.load_features(dataset, projected=True)
+        self.views = nn.ModuleList(ContentView(f, self.n_users, settings) for f in features)
         self.confidence = nn.Parameter(torch.full((len(self.views), n_nodes), 0.5))
         if settings.confidence_init == "random":
             nn.init.xavier_normal_(self.confidence)
@@ -116,7 +116,7 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
         users, positives, negatives = self._embed(nodes).chunk(3)
         user_ids, item_ids = ops.take(self.embedding, nodes).tensor_split([len(users)])
         preferences = (ops.take(view.get_parameter("preference"), nodes[: len(users)]) for view in self.views)
-        l2 = torch.stack([rows.square().mean() for rows in (user_ids, item_ids, *preferences)]).sum()
+        l2 = ops.mean_squares(user_ids, item_ids, *preferences)
         return ops.bpr_loss(users, positives - negatives), self.settings.reg_weight * l2
 
     @torch.no_grad()

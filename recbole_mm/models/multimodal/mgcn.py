@@ -1,5 +1,8 @@
 """MGCN: Yu, Tan, Lu and Bao, "Multi-View Graph Convolutional Network for Multimedia Recommendation", ACM MM 2023."""
 
+from collections.abc import Iterator
+from typing import ClassVar, TypeVar
+
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from recbole.data.interaction import Interaction
@@ -23,7 +26,14 @@ class MgcnSettings(Settings):
     train_batch_size: PositiveInt  # the rows that are contrasted together, also where the batch has grown
 
 
-class MGCN(MultimodalRecommender[MgcnSettings]):
+S = TypeVar("S", bound=MgcnSettings)
+
+
+def gate(width: int) -> nn.Module:
+    return nn.Sequential(ops.Linear(width, width), nn.Sigmoid())
+
+
+class MGCN(MultimodalRecommender[S]):
     """Content is purified by behaviour, spread over its own item graph, and fused under behaviour's gates.
 
     b    = LightGCN
@@ -34,40 +44,50 @@ class MGCN(MultimodalRecommender[MgcnSettings]):
     L    = BPR + reg_weight * L2 + cl_weight * InfoNCE(side, b), over the batch's users and over its positives
     """
 
-    settings_class = MgcnSettings
+    settings_class: ClassVar[type[Settings]] = MgcnSettings
     table_copies = 6
     loss_terms = ("bpr", "l2", "contrast")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
-        settings, width = self.settings, self.settings.embedding_size
         self.graph = ops.bipartite(self.interactions).normalized()
         self.to_users = self.interactions.with_weights(self.graph.weights[: len(self.interactions.cols)])
-        self.embedding = self.node_embedding(width)
-        self.features = self.load_features(dataset, settings.train_features)
-        self.item_graphs = [self.content_graph(dataset, f.name, settings.knn_k, weighted=True) for f in self.features]
+        self.embedding = self.node_embedding(self.settings.embedding_size)
+        self.features = self.load_features(dataset, self.settings.train_features, projected=True)
+        self.build_views(dataset, self.settings.embedding_size)
+
+    def build_views(self, dataset: TrainingData, width: int) -> None:
+        """Make `item_graphs`, and the layers of `item_gates` and `fuse`."""
+        k = self.settings.knn_k
+        self.item_graphs = [self.content_graph(dataset, f.name, k, weighted=True) for f in self.features]
         self.gates = nn.ModuleList(
             nn.Sequential(ops.Linear(f.width, width), ops.Linear(width, width), nn.Sigmoid()) for f in self.features
         )
-        self.preferences = nn.ModuleList(nn.Sequential(ops.Linear(width, width), nn.Sigmoid()) for _ in self.features)
+        self.preferences = nn.ModuleList(gate(width) for _ in self.features)
         self.query = nn.Sequential(ops.Linear(width, width), nn.Tanh(), nn.Linear(width, 1, bias=False))
 
-    def _embed(self, batch: Interaction | None = None) -> tuple[Tensor, Tensor]:
-        """b and side for a batch's nodes, or for all."""
-        users = items = nodes = None
-        if batch is not None:
-            users, items, nodes = batch[self.USER_ID], self.batch_items(batch), self.batch_nodes(batch)
-        behaviour = ops.light_gcn(self.graph, self.embedding, self.settings.n_ui_layers, nodes)
-        (_, item_ids), views = self.split_nodes(self.embedding), []
-        for features, gate, graph in zip(self.features, self.gates, self.item_graphs, strict=True):
-            view = ops.hops(graph, item_ids * gate(features.table), self.settings.n_mm_layers)
-            views.append(torch.cat([self.to_users.times(view, users), ops.take(view, items)]))
+    def item_gates(self) -> Iterator[Tensor]:
+        """For each view, the share [I, d] of the items' embeddings that it takes."""
+        return (layers(features.table) for features, layers in zip(self.features, self.gates, strict=True))
+
+    def fuse(self, behaviour: Tensor, views: list[Tensor]) -> Tensor:
+        """side, from some nodes' b and their v of each view."""
         attention = torch.stack([self.query(view) for view in views]).softmax(0)
         common = (attention * torch.stack(views)).sum(0)
         specific = sum(
             prefer(behaviour) * (view - common) for prefer, view in zip(self.preferences, views, strict=True)
         )
-        return behaviour, (common + specific) / (len(views) + 1)
+        return (common + specific) / (len(views) + 1)
+
+    def _embed(self, batch: Interaction | None = None) -> tuple[Tensor, Tensor]:
+        """b and side for a batch's nodes, or for all."""
+        users, items, nodes = self.batch_rows(batch)
+        behaviour = ops.light_gcn(self.graph, self.embedding, self.settings.n_ui_layers, nodes)
+        (_, item_ids), views = self.split_nodes(self.embedding), []
+        for shares, graph in zip(self.item_gates(), self.item_graphs, strict=True):
+            view = ops.hops(graph, item_ids * shares, self.settings.n_mm_layers)
+            views.append(torch.cat([self.to_users.times(view, users), ops.take(view, items)]))
+        return behaviour, self.fuse(behaviour, views)
 
     def forward(self) -> tuple[Tensor, Tensor]:
         return self.split_nodes(torch.add(*self._embed()))

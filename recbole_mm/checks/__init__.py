@@ -1,0 +1,1 @@
+"""The tests that every model must pass, for our models and for a user's."""
