@@ -21,7 +21,8 @@ BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "m
 EXAMPLES = """{learning_rate_scheduler: [0.96, 50], feat_embed_dim: 64, latent_embedding: 64, cl_loss: 0.01,
     n_layers: 1, mm_image_weight: 0.25, cf_model: mf, vision_feature_file: v.npy, text_feature_file: t.npy,
     filter_out_cod_start_users: true, train_epochs: ['BOTH:300'], item_link_file_path: null, recdim: 64, layer_num: 3,
-    temp: 0.2, ssl_task: FAC, mm_fusion_mode: concat, adj_type: pre, aggr_mode: add, mode: local}"""
+    temp: 0.2, ssl_task: FAC, mm_fusion_mode: concat, adj_type: pre, aggr_mode: add, mode: local, lambda: 0.1,
+    gamma: 0.1, source_embedding_size: 64, target_embedding_size: 64}"""
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

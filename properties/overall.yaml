@@ -21,6 +21,8 @@ source_domain: ~             # the first of two domains: {dataset: NAME, and any
 target_domain: ~             # the second domain, in the same form
 user_link_file_path: ~       # a table of source_user_id and target_user_id; unset: equal ids are one person
 domain: joined               # what a single-domain model trains on: joined | source | target
+cold_start_share: ~          # split by holding out this share of the shared users, half from each domain
+separate_modalities: ~       # modalities whose vectors have one width in both domains, but come from two encoders
 items_with: ~                # {column of .item: [tokens]}: keep only the items that have one of the tokens
 items_without: ~             # the same form: keep only the items that have none of the tokens
 

@@ -297,3 +297,10 @@ def test_serving_own_files(mm):
     for flags in ("--users=u0 --block=999", "--history=101,999"):
         assert "skipped: 999" in (said := mm(f"{ask} {flags}")) and ",10," in said
     assert ",901," in mm(f"{ask} --users=u0 --new_items=more.csv --k=30")
+
+
+def test_cold_start_pair(mm):
+    said = mm("--model=MMBlend --dataset=a_b --epochs=1 --eval_args.mode=uni10 --topk=5")
+    assert said.count("180 train, 10 valid, 10 test") >= 2
+    assert "16 shared_users" in said
+    assert "knows nothing of them" in mm("--model=BPR --dataset=a_b --domain=target", fails=True)

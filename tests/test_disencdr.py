@@ -76,7 +76,8 @@ def test_outputs_and_each_loss_term_follow_the_equations(build, monkeypatch, n_l
         outputs[name] = shared[0] + users[0], items[0]
     terms.append(0.3 * kl(shared)[u] @ over_users)
     dense.assert_same_loss(model, model.train().calculate_loss(batch), terms, tolerance=1e-3)
-    torch.testing.assert_close(model.eval().embeddings(), outputs)
+    for ours, theirs in zip(model.eval().embeddings().values(), outputs.values(), strict=True):
+        torch.testing.assert_close([x[1:] for x in ours], [x[1:] for x in theirs])
 
 
 @pytest.mark.parametrize("label", [0, 1])

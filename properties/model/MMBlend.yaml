@@ -8,6 +8,7 @@ hide_batch: true             # a step's graph leaves out the interactions that i
 n_negatives: 128             # the random items that a positive is ranked among in training
 n_links: 30                  # for each item, the items that users most often have with it
 link_weight: ~               # the weight of the links; unset: chosen on validation; 0 leaves a plain dot product
+domain_balance: 0.5          # of two joined domains, 0 weighs all rows alike and 1 both domains; unset: they are one
 averaging: 0.98              # the share of the moving average that a step keeps
 second_stage: true
 learner: adamw

@@ -100,7 +100,9 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
         ("exact_epochs", "it is for holdout=none"): settings["holdout"] != "none",
         ("wandb_project", "log_wandb is off"): not settings["log_wandb"],
         ("gpu_id", "use_gpu is off"): settings["use_gpu"] is False,
-        ("domain user_link_file_path", "the dataset has one domain"): not settings["source_domain"],
+        ("domain user_link_file_path cold_start_share separate_modalities", "the dataset has one domain"): not settings[
+            "source_domain"
+        ],
         ("tail_ratio", "it is for the metric TailPercentage"): "tailpercentage" not in str(settings["metrics"]).lower(),
     }
     return _each({names: reason for (names, reason), holds in conditions.items() if holds})
@@ -118,6 +120,8 @@ def _train_epochs(phases: Any) -> Values:
     match [str(phase).upper().split(":") for phase in (phases if isinstance(phases, list) else [phases])]:
         case [["BOTH", epochs]]:
             return {"epochs": epochs}
+        case [["SOURCE", first], ["TARGET", second], ["OVERLAP", last]] if (first + second + last).isdecimal():
+            return {"factor_epochs": (longer := max(int(first), int(second))), "epochs": longer + int(last)}
     raise UserError(f"Setting train_epochs={phases!r}: both domains train together. Give [BOTH:N], or set epochs.")
 
 
@@ -168,6 +172,10 @@ TRANSLATED: dict[str, Callable[[Any], Values]] = {
     "vision_feature_file": lambda file: {"modality_files": {"image": file} if file else {}},
     "text_feature_file": lambda file: {"modality_files": {"text": file} if file else {}},
     "filter_out_cod_start_users": lambda drop: {"protocol": "paper" if drop else "recbole"},
+    "lambda": lambda value: {"source_reg": value},
+    "gamma": lambda value: {"target_reg": value},
+    "source_embedding_size": lambda value: {"embedding_size": value},
+    "target_embedding_size": lambda value: {"embedding_size": value},
     "train_epochs": _train_epochs,
     "item_link_file_path": _no_item_links,
 }

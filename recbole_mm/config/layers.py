@@ -105,6 +105,7 @@ class RunConfig(recbole.config.Config):
         layout = detect_layout(self.folder, Dialect.of(chosen))
         pair = pair_of(self.folder, layout)
         kinds = ["two_domains" if (pair | chosen).get("source_domain") else None, layout]
+        kinds += ["cold_start"] if kinds[0] and chosen.get("cold_start_share") else []
         paths = [PROPERTIES / "layout" / f"{kind}.yaml" for kind in kinds]
         self.defaults = merged(base, *(read_yaml(path) for path in paths if path.is_file()), pair)
         fixed_batch = {"max_steps_per_epoch": None} if "train_batch_size" in chosen else {}
@@ -114,6 +115,9 @@ class RunConfig(recbole.config.Config):
         if settings["protocol"] == "time" and settings["eval_args"].get("split", "auto") != "auto":
             self._notice("eval_args.split replaces the split by time, so the protocol is recbole.")
             settings["protocol"] = "recbole"
+        if settings["protocol"] == "time" and settings["cold_start_share"]:
+            self._notice("cold_start_share replaces the split by time, so the protocol is paper.")
+            settings["protocol"] = "paper"
         checked = _checked(settings)
         settings |= checked.model_dump() | NO_PICKLES | {"data_path": str(self.folder.parent)}
         settings["valid_metric"] = checked.valid_metric or checked.metric_names()[0]

@@ -26,10 +26,12 @@ def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     result = {**settings, "rework_split_files": True, "extra_feature_rows": "last", "unload_col": None}
     result |= {"negatives_from": "all", "second_stage": False, "exact_epochs": settings["holdout"] == "none" or None}
-    result["feature_precision"] = "float32"
-    result |= {"user_table": True} if settings["model"] == "MMBlend" else {}
+    result |= {"feature_precision": "float32", "cold_start_share": None, "separate_modalities": None}
+    is_joined = settings["source_domain"] and settings["domain"] == "joined"
+    content: dict[str, Any] = {"modalities": []} if is_joined else {}
+    result |= {"user_table": True, "domain_balance": None} if settings["model"] == "MMBlend" else {}
     for key in [f"{name}_domain" for name in PAIR if settings["source_domain"]]:
         folder = dataset_folder(settings[key].get("data_path", settings["data_path"]), settings[key]["dataset"])
         own = {name: value for name, value in dataset_file(folder).items() if name in dataset_arguments}
-        result[key] = own | settings[key] | of_folder({**settings, **own, **settings[key]}, folder)
-    return result | of_folder(settings, dataset_folder(settings["data_path"], settings["dataset"]))
+        result[key] = own | settings[key] | of_folder({**settings, **own, **settings[key]}, folder) | content
+    return result | content | of_folder(settings, dataset_folder(settings["data_path"], settings["dataset"]))

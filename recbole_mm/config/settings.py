@@ -166,6 +166,8 @@ class RunSettings(Settings):
     source_domain: _DomainBlock
     target_domain: _DomainBlock
     user_link_file_path: Annotated[str, AfterValidator(os.path.abspath)] | None
+    cold_start_share: Annotated[float, Field(gt=0, lt=1)] | None
+    separate_modalities: Names
     domain: Literal["joined", "source", "target"]
     additional_feat_suffix: Names
     alias_of_item_id: Names

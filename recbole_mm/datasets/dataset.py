@@ -14,6 +14,7 @@ from recbole_mm.datasets.catalogue import read_item_columns, read_recipe
 from recbole_mm.datasets.neighbours import item_neighbours
 from recbole_mm.datasets.reading import Rows
 from recbole_mm.errors import UserError
+from recbole_mm.io.atomic import read_cells
 from recbole_mm.io.cache import digest
 from recbole_mm.io.domains import MAIN
 from recbole_mm.io.layouts import PHASES, read_seen
@@ -67,6 +68,28 @@ class Dataset(Rows):
             setattr(self, table, {names.get(field, field): value for field, value in getattr(self, table).items()})
         self.uid_field, self.iid_field = uid_field, iid_field
 
+    def held_out_users(self) -> np.ndarray:
+        """The ids of the users who have a row outside the files' training split."""
+        assert self._labels is not None
+        users = np.asarray(self.inter_feat[self.uid_field])
+        return self.field2id_token[self.uid_field][np.unique(users[self._labels.numpy() > 0])]
+
+    @property
+    def is_cold(self) -> bool:
+        """Whether the split is one of users: none who is held out has a training row."""
+        if "is_cold" not in self._shared:
+            self._shared["is_cold"] = False
+            if self._labels is not None and not isinstance(self.split_rule, dict):
+                users, is_held = np.asarray(self.inter_feat[self.uid_field]), self._labels.numpy() > 0
+                self._shared["is_cold"] = is_held.any() and not np.isin(users[is_held], users[~is_held]).any()
+        return self._shared["is_cold"]
+
+    def hold_out(self, valid_users: np.ndarray, test_users: np.ndarray) -> None:
+        """Before `build`, replace the split by one that holds out all rows of these users."""
+        users = np.asarray(self.inter_feat[self.uid_field])
+        self._labels = torch.from_numpy(np.isin(users, valid_users) + 2 * np.isin(users, test_users))
+        self.has_validation = self._shared["is_cold"] = True
+
     def build(self) -> list["Dataset"]:
         """Split once, by `split_seed` alone."""
         if "splits" not in self._shared:
@@ -80,10 +103,12 @@ class Dataset(Rows):
         rule = self.config["eval_args"]["split"]
         if rule != "auto" and not self.keeps_named_files:
             return rule
-        return {"RS": [0.8, 0.1, 0.1]} if self._labels is None else "the files' own"
+        if self._labels is None:
+            return {"RS": [0.8, 0.1, 0.1]}
+        return "cold-start users" if self._shared.get("is_cold") else "the files' own"
 
     def _split(self) -> list[Interaction]:
-        rule = self.split_rule
+        is_cold, rule = self.is_cold, self.split_rule
         if isinstance(rule, dict):
             if self.config["eval_args"]["order"] == "TO":
                 times = self.inter_feat[self.time_field]
@@ -97,18 +122,25 @@ class Dataset(Rows):
             self._change_feat_format()
             assert self._labels is not None
             carves = not self.has_validation and self.config["valid_share"] > 0
-            labels = self._carve_validation(self._labels) if carves else self._labels
+            labels = self._labels
+            if carves:
+                labels = self._halve_test(labels) if is_cold else self._carve_validation(labels)
             parts = [self.inter_feat[(labels == label).nonzero().flatten()] for label in range(len(PHASES))]
             wanted = [True, carves and self.config["holdout"] != "none", self.config["holdout"] in ("both", "test")]
         if self.config["protocol"] == "paper":
-            trained = parts[0][self.uid_field]
-            parts = [part[torch.isin(part[self.uid_field], trained).nonzero().flatten()] for part in parts]
+            field = self.iid_field if is_cold else self.uid_field
+            parts = [part[torch.isin(part[field], parts[0][field]).nonzero().flatten()] for part in parts]
         for phase, part, is_wanted in zip(PHASES, parts, wanted, strict=True):
             if is_wanted and len(part) == 0:
                 raise UserError(
                     f"The {phase} split of {self.dataset_name} is empty (split: {rule}, {len(self):,} interactions)."
                 )
         return parts
+
+    def _halve_test(self, labels: Tensor) -> Tensor:
+        logger.warning("%s has no validation split, so every second cold-start user validates.", self.folder)
+        users = self.inter_feat[self.uid_field]
+        return labels.masked_fill(torch.isin(users, users[labels > 0].unique()[::2]), 1)
 
     def _carve_validation(self, labels: Tensor) -> Tensor:
         """Relabel some training rows, at most one a user, and never a user's or an item's last."""
@@ -181,6 +213,8 @@ class Dataset(Rows):
 
     def modalities(self) -> dict[str, Modality]:
         """The modalities that the settings choose, read on first use."""
+        if "joined" in self._shared:
+            return self._shared["joined"].modalities()
         if "modalities" not in self._shared:
             files = self.modality_files()
             modalities = {name: files.read(name) for name in self.modality_names()}
@@ -192,6 +226,15 @@ class Dataset(Rows):
                 logger.info("Modality %s", modality)
             self._shared["modalities"] = modalities
         return self._shared["modalities"]
+
+    def texts(self, modality: Modality) -> list[str]:
+        """The text of each item but the padding, for a modality that has a `text_column`."""
+        table = self.dialect.open(self.folder / f"{self.folder.name}.item", self.dialect.item)
+        texts = dict(zip(*read_cells(table, str(modality.text_column), self.dialect), strict=True))
+        return [texts.get(item, "") for item in self.id_maps()["items"][1:]]
+
+    def item_domains(self) -> Tensor:
+        return self._shared.get("item_domains", torch.zeros(self.item_num, dtype=torch.long))
 
     def item_neighbours(self, name: str, k: int, need_cosines: bool = False) -> tuple[Tensor, Tensor]:
         return item_neighbours(self.modalities()[name], k, need_cosines, self.config["device"])

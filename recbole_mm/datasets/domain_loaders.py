@@ -17,7 +17,10 @@ from recbole_mm.models.contract import Model
 
 
 class PairedLoader(AbstractDataLoader):
-    """An epoch visits every interaction of both domains, paired with a random one of that user's from the other."""
+    """An epoch visits every interaction of both domains.
+
+    If the model `pairs_rows`, each comes with a random one of that user's from the other domain.
+    """
 
     def __init__(self, config: RunConfig, dataset: TwoDomains, samplers: dict[str, Any], shuffle: bool = False) -> None:
         arguments = config["train_neg_sample_args"]
@@ -35,10 +38,10 @@ class PairedLoader(AbstractDataLoader):
 
     def collate_fn(self, index: list[int]) -> Interaction:
         homes, home_users, home_items = self.rows[:, index]
-        batch = {}
+        batch, n_paired = {}, self._dataset.overlapped_num_users * self.config.model_class.pairs_rows
         for number, (name, part) in enumerate(self._dataset.domains.items()):
             history, at_home = self.histories[name], homes == number
-            users = np.where(at_home | (home_users < self._dataset.overlapped_num_users), home_users, 0)
+            users = np.where(at_home | (home_users < n_paired), home_users, 0)
             starts, counts = history.indptr[users], history.indptr[users + 1] - history.indptr[users]
             drawn = history.indices.take(starts + np.random.randint(counts.clip(min=1)), mode="clip")
             batch[part.uid_field] = torch.from_numpy(users * (counts > 0))

@@ -39,6 +39,7 @@ def _split_settings(dataset: Dataset, given: set[str]) -> Iterator[str]:
         not (dataset.has_validation or config["protocol"] == "time")
         or set(arguments["mode"].values()) != {"full"}
         or config["shuffle_modalities"]
+        or config["cold_start_share"]
         or dataset.user_num - 1 > (config["max_valid_users"] or dataset.user_num)
     )
     wishes = given & {*_ORDERING, *(() if draws else ("split_seed",))}
@@ -47,7 +48,7 @@ def _split_settings(dataset: Dataset, given: set[str]) -> Iterator[str]:
             f"Setting {min(wishes)}: {dataset.folder} has a split of its own, which this would not change. To split "
             "it anew, also give eval_args.split, as in --eval_args.split='{RS: [8, 1, 1]}'."
         )
-    if "split_seed" in given:
+    if "split_seed" in given and not config["cold_start_share"]:
         yield "split_seed does not change the split between training and test, which is the files' own."
 
 

@@ -9,17 +9,22 @@ import numpy as np
 import pandas as pd
 import torch
 from recbole.data.interaction import Interaction, cat_interactions
+from scipy.sparse import csr_array
 
 from recbole_mm.config.folders import dataset_folder
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
+from recbole_mm.datasets.cold_start import hold_out_users, same_people
 from recbole_mm.datasets.dataset import Dataset
+from recbole_mm.datasets.joined_content import joined_modalities
 from recbole_mm.datasets.log import Log
+from recbole_mm.datasets.neighbours import item_neighbours
 from recbole_mm.datasets.notices import report_data_fates
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import read_columns
 from recbole_mm.io.cache import digest
 from recbole_mm.io.domains import PAIR
+from recbole_mm.io.modality import Modality
 from recbole_mm.models.contract import Interactions
 
 
@@ -45,6 +50,8 @@ def _linked_users(config: RunConfig, source: Dataset, target: Dataset) -> pd.Dat
         for name in PAIR:
             table.refuse(links[name].duplicated(), f"a {name} user is linked to a second user", links[name])
     links = links[links["source"].isin(source_ids) & links["target"].isin(target_ids)]
+    if not config["user_link_file_path"]:
+        links = links[same_people(links["source"], {"source": source, "target": target})]
     if links.empty:
         raise UserError(
             f"The two domains share no user: the source has {listing(source_ids, 3)}, and the target has "
@@ -60,13 +67,15 @@ class TwoDomains:
     """
 
     def __init__(self, config: RunConfig) -> None:
-        self.config = config
+        self.config, self._content = config, dict[str, dict[str, Modality]]()  # one for the pair and its splits
         self.domains = {name: _open(_domain_config(config, name)) for name in PAIR}
         links = _linked_users(config, *self.domains.values())
         self.overlapped_num_users = len(links) + 1
         for name, part in self.domains.items():
             prefix = "source_" if name == "source" and config.model_class.is_cross_domain else ""
             part.renumber(links[name].tolist(), prefix + config["USER_ID_FIELD"], prefix + config["ITEM_ID_FIELD"])
+        if config["cold_start_share"]:
+            hold_out_users(config, self.domains, len(links))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "domains":
@@ -86,7 +95,7 @@ class TwoDomains:
         splits = []
         for parts in zip(*(part.build() for part in self.domains.values()), strict=True):
             splits.append(object.__new__(TwoDomains))
-            vars(splits[-1]).update(config=self.config, overlapped_num_users=self.overlapped_num_users)
+            vars(splits[-1]).update({name: vars(self)[name] for name in ("config", "_content", "overlapped_num_users")})
             splits[-1].domains = dict(zip(PAIR, parts, strict=True))
         return splits
 
@@ -101,9 +110,18 @@ class TwoDomains:
         target[1:] += len(source) - 1
         return {"source": source, "target": target}
 
+    def modalities(self) -> dict[str, Modality]:
+        """Those of the joined items."""
+        if not self._content:
+            self._content["modalities"] = joined_modalities(self.domains)
+        return self._content["modalities"]
+
+    def item_neighbours(self, name: str, k: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return item_neighbours(self.modalities()[name], k, False, self.config["device"])
+
     @cached_property
     def joined(self) -> Dataset:
-        """Both domains as one ordinary dataset, without modalities, for a model that knows one domain."""
+        """Both domains as one ordinary dataset, for a model that knows one domain."""
         result = copy.copy(self.domains["target"])
         fields = result.uid_field, result.iid_field
         numbers = dict(zip(fields, (self.people(), self.joined_items()), strict=True))
@@ -119,7 +137,9 @@ class TwoDomains:
             for name, part in self.domains.items():
                 tokens[numbers[field][name]] = [f"{name}/{token}" for token in part.field2id_token[field]]
             result.field2id_token[field] = tokens
-        result.dataset_path, result._shared = f"the joined domains of {self.config['dataset']}", {"modalities": {}}
+        result.dataset_path = " and ".join(part.dataset_path for part in self.domains.values())
+        is_target = torch.arange(result.item_num) >= self.domains["source"].item_num
+        result._shared = {"joined": self, "item_domains": is_target.long()}
         if isinstance(result, Log):
             events = {name: part.interactions() for name, part in self.domains.items()}
             moved = [
@@ -131,6 +151,14 @@ class TwoDomains:
             ]
             result._shared["events"] = Interactions(*map(torch.cat, zip(*moved, strict=True)))
         return result
+
+    def joined_matrix(self) -> csr_array:
+        """The interactions as [all people, all items]."""
+        parts = [(name, part.interactions()) for name, part in self.domains.items()]
+        people = np.concatenate([self.people()[name][rows.users] for name, rows in parts])
+        items = np.concatenate([self.joined_items()[name][rows.items] for name, rows in parts])
+        shape = [max(rows.max() for rows in side.values()) + 1 for side in (self.people(), self.joined_items())]
+        return csr_array((np.ones(len(items), bool), (people, items)), shape).astype(np.float32)
 
     def id_maps(self) -> dict[str, Any]:
         return {name: part.id_maps() for name, part in self.domains.items()}
@@ -157,8 +185,13 @@ def open_dataset(config: RunConfig) -> Domains:
         raise UserError(f"Setting domain={config['domain']!r}: {config.model} always trains on both domains.")
     whole = TwoDomains(config) if config["source_domain"] else _open(config)
     dataset = whole.domains.get(config["domain"], whole)
+    if not isinstance(dataset, TwoDomains) and dataset.is_cold and config["protocol"] == "paper":
+        raise UserError(
+            f"No held-out user of {dataset.folder} has a training row there, so a model of that domain alone knows "
+            "nothing of them. Train on two domains, with source_domain and target_domain, and domain=joined."
+        )
     for name, part in () if config.is_restored else whole.domains.items():
         given = config.given() | set(config[f"{name}_domain"] or ())
         if part in dataset.domains.values():
-            report_data_fates(part, given, model.takes_content and part is dataset)
+            report_data_fates(part, given, model.takes_content)
     return dataset

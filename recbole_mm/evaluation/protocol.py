@@ -16,9 +16,9 @@ def describe_protocol(config: RunConfig, dataset: Domains) -> dict[str, Any]:
         candidates = "the labelled test rows"
     elif mode != "full":
         kind = "uniform" if mode.startswith("uni") else "popularity-weighted"
-        candidates = f"each positive with {mode[3:]} {kind} negatives" + (
-            ", fixed, ties ranked against it" if paper else ""
-        )
+        candidates = f"one list a user, of their positives and {mode[3:]} {kind} negatives for each"
+        if paper and not config["repeatable"]:
+            candidates = f"each positive with {mode[3:]} {kind} negatives, fixed, ties ranked against it"
         masked = "training and validation items" if paper else masked
     more = {}
     if config["protocol"] == "time":

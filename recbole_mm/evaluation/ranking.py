@@ -47,7 +47,8 @@ def _rescored(second: SecondStage, scores: Tensor, queries: Queries, rows: slice
     first, users = scores.float().numpy(force=True), queries.users[rows]
     first[users <= 0] = 0
     hidden = None if queries.hidden is None else queries.hidden[rows, 1:].nonzero()
-    items, values = second.rescore(users, first[:, 1:], k, hidden)
+    allowed = None if queries.candidates is None else queries.candidates[rows, 1:].toarray()
+    items, values = second.rescore(users, first[:, 1:], k, hidden, allowed)
     first += values.min(1, where=items >= 0, initial=0, keepdims=True) - first.max(1, keepdims=True) - 1
     np.put_along_axis(first, items + 1, values, axis=1)
     return torch.from_numpy(first).to(scores.device)

@@ -7,6 +7,10 @@ MAIN = "main"  # the only domain of an ordinary dataset
 PAIR = ("source", "target")
 
 
+def other_than(domain: str) -> str:
+    return PAIR[1 - PAIR.index(domain)]
+
+
 def flattened(by_domain: Mapping[str, Any]) -> Any:
     return by_domain[MAIN] if MAIN in by_domain else dict(by_domain)
 

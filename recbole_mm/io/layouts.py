@@ -132,7 +132,8 @@ def read_interactions(
         if frame.empty and label != 1:
             raise UserError(f"{path} has no rows.")
         if layout == "disencdr" and label:  # as in the authors' loader
-            known = frame.isin({name: frames[0][name].unique() for name in frame}).all(axis=1)
+            trained = frame.isin({name: frames[0][name].unique() for name in frame})
+            known = trained.all(axis=1) if trained[dialect.user].any() else trained[dialect.item]  # cold-start users
             if not known.all():
                 logger.info("%s: left out %d rows whose user or item has no training row.", path, (~known).sum())
             frame = frame[known]

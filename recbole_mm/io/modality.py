@@ -19,6 +19,7 @@ class Modality:
     vectors: np.ndarray | None = None  # [items, width], float32
     neighbours: np.ndarray | None = None  # [items, k], nearest first
     text_column: str | None = None  # of `.item`, if the vectors are its TF-IDF
+    parts: tuple["Modality | int", ...] = ()  # of joined domains that find neighbours apart: each one's, or its size
 
     @cached_property
     def _row_hashes(self) -> np.ndarray:

@@ -65,6 +65,9 @@ class TrainingData(Protocol):
     def interactions(self) -> Interactions:
         """The training graph."""
 
+    def item_domains(self) -> Tensor:
+        """[I]: 1 for the target's items if this is two domains joined, and else 0."""
+
     def modalities(self) -> dict[str, Modality]:
         """Each modality's vectors [I, width] and given neighbours, as far as it has them."""
 
@@ -98,6 +101,8 @@ class Model(AbstractRecommender):
     """Checks the settings before any data is read."""
     is_cross_domain: ClassVar[bool] = False
     """Whether it is built on a `TrainingPair`."""
+    pairs_rows: ClassVar[bool] = True
+    """For two domains: whether a row of one comes with a random row of the same person from the other."""
     takes_negatives: ClassVar[bool] = True
     """False if the loss would read RecBole's sampled negatives as interactions."""
     takes_content: ClassVar[bool] = False
@@ -150,6 +155,10 @@ class Model(AbstractRecommender):
     def vectors(self) -> Mapping[str, tuple[Tensor, Tensor]] | None:
         """For each domain, vectors [U, d] and [I, d] whose dot products are the scores. Serving needs them."""
         return None
+
+    def people_vectors(self) -> Mapping[str, Tensor]:
+        """For a domain, the vectors of all `people`, if the model can place those whom only the other one knows."""
+        return {}
 
     def history_rows(self) -> Tensor | None:
         """Rows [I, d] whose sum over a user's n items, over sqrt(n), is the user's vector. Else serving fits a map."""

@@ -4,7 +4,18 @@ from recbole_mm.ops.cooccurrence import strongest_pairs
 from recbole_mm.ops.dense import Linear, as_weight, dropout, halved, linear, normalize, rows_linear
 from recbole_mm.ops.graph import Graph, take
 from recbole_mm.ops.links import Links
-from recbole_mm.ops.losses import bpr_loss, dot, in_batch_loss, info_nce, l2_loss, mean_squares, softmax_loss
+from recbole_mm.ops.losses import (
+    bpr_loss,
+    dot,
+    in_batch_loss,
+    info_nce,
+    l2_loss,
+    mean_squares,
+    pair_entropy,
+    pair_norms,
+    softmax_loss,
+    weighted_mean,
+)
 from recbole_mm.ops.memory import keep_freed_memory, release_freed_memory
 from recbole_mm.ops.propagation import (
     bipartite,
@@ -15,5 +26,6 @@ from recbole_mm.ops.propagation import (
     pruned,
     row_differences,
     sample_edges,
+    two_sided,
 )
 from recbole_mm.ops.search import nearest_neighbours, top_k

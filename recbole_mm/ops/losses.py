@@ -22,6 +22,22 @@ def bpr_loss(users: Tensor, differences: Tensor) -> Tensor:
     return -F.logsigmoid(dot(users, differences)).mean()
 
 
+def pair_entropy(users: Tensor, items: Tensor) -> Tensor:
+    """For each row, the mean binary cross-entropy of its positive and its negative, given as `items` [2 x batch, d]."""
+    positive, negative = dot(users, items.unflatten(0, (2, -1)))
+    return (F.softplus(-positive) + F.softplus(negative)) / 2
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp_min(1e-12)
+
+
+def pair_norms(users: Tensor, items: Tensor, present: Tensor) -> Tensor:
+    """RecBole's `EmbLoss`, for the `present` rows of `pair_entropy` as two labelled rows each."""
+    squares = 2 * users.square().sum(1) @ present, items.square().sum(1) @ present.repeat(2)
+    return torch.stack(squares).clamp_min(1e-24).sqrt().sum() / (2 * present.sum().clamp_min(1))
+
+
 def l2_loss(users: Tensor, *others: Tensor) -> Tensor:
     """Half the sum of all squares, for each of the batch's users."""
     return torch.stack([x.square().sum() for x in (users, *others)]).sum() / (2 * len(users))

@@ -36,10 +36,16 @@ def sample_edges(graph: Graph, odds: Tensor, count: int) -> Graph:
     return Graph.from_edges(graph.rows[kept], graph.cols[kept], graph.shape, graph.weights[kept])
 
 
+def two_sided(interactions: Graph) -> Graph:
+    """D_users^-1/2 R D_items^-1/2, for weights of 0 or 1."""
+    users, items = (side.row_sums().clamp_min(1).rsqrt() for side in (interactions, interactions.T))
+    scales = take(users, interactions.rows), take(items, interactions.cols)
+    return interactions.with_weights(interactions.weights * scales[0] * scales[1])
+
+
 def pruned(interactions: Graph, share: float) -> Graph:
     """The normalised `bipartite` graph of a `share` of the edges, drawn with weight 1 / sqrt(deg u * deg i)."""
-    users, items = (side.row_sums().rsqrt() for side in (interactions, interactions.T))
-    odds = take(users, interactions.rows) * take(items, interactions.cols)
+    odds = two_sided(interactions).weights
     return bipartite(sample_edges(interactions, odds, int(len(odds) * share))).normalized()
 
 

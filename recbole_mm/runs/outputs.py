@@ -1,28 +1,29 @@
 """What a finished run leaves for readers that do not import RecBole, as plain arrays."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from recbole_mm import ops
 from recbole_mm.datasets.dataset import Dataset
-from recbole_mm.datasets.two_domains import Domains
+from recbole_mm.datasets.two_domains import Domains, TwoDomains
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.ranking import Ranking
-from recbole_mm.io.atomic import read_cells
 from recbole_mm.io.cache import Arrays
-from recbole_mm.io.domains import MAIN
+from recbole_mm.io.domains import MAIN, other_than
 from recbole_mm.models.base import popular_items
 from recbole_mm.models.contract import Model
 from recbole_mm.ops.approximate import cells
 from recbole_mm.ops.search import HAS_FAISS
 from recbole_mm.serving import index
+from recbole_mm.serving.abroad import Abroad
 from recbole_mm.serving.links import Links
 from recbole_mm.serving.new_items import KeptContent, Reduced
-from recbole_mm.serving.new_users import fit_history_map
+from recbole_mm.serving.new_users import fit_history_map, history_vectors, mean_matrix
 from recbole_mm.serving.search import Ragged
 from recbole_mm.serving.store import FILTERED, TRAIN, Vectors
 
@@ -75,41 +76,72 @@ def indexed(vectors: Vectors) -> Vectors:
     return replace(vectors, index=found)
 
 
+def _array(table: Tensor) -> np.ndarray:
+    array = table.float().numpy(force=True)
+    if not np.isfinite(array).all():
+        raise UserError("Training ended with vectors that are not finite. Lower learning_rate.")
+    return array
+
+
+def _own_vectors(model: Model, dataset: Domains, name: str) -> Vectors:
+    given, domain, links, exact = model.vectors() or {}, dataset.domains[name], model.links(), model.history_rows()
+    people, own = np.arange(domain.user_num), np.arange(domain.item_num)
+    if name not in given:  # it was trained on both joined
+        people, own = dataset.people()[name], dataset.joined_items()[name]
+    users, items = map(_array, given[name if name in given else MAIN])
+    users, items = users[people[1:]], items[own[1:]]
+    known, splits = _known(domain)
+    train = known.where(splits == TRAIN)
+    targets = users if exact is None else users / np.sqrt(train.lengths.clip(min=1))[:, None]
+    return Vectors(
+        *(users, items, known, splits, fit_history_map(targets, items, train), popular_items(domain.build()[0])[1:]),
+        _links(links, _everyone(dataset, name), own) if links else None,
+        None if exact is None else _array(exact)[own[1:]],
+    )
+
+
+def _everyone(dataset: Domains, name: str) -> np.ndarray:
+    """The numbers among all people of a domain's users, with the padding, and then of its visitors."""
+    if not isinstance(dataset, TwoDomains):
+        return np.arange(dataset.user_num)
+    people = dataset.people()
+    return np.concatenate([people[name], people[other_than(name)][dataset.overlapped_num_users :]])
+
+
+def _abroad(model: Model, dataset: TwoDomains, name: str, vectors: Mapping[str, Vectors]) -> Abroad:
+    """Where the model cannot place a history or a visitor, a map that is fitted on the shared users does."""
+    own, other, n_shared = vectors[name], vectors[other_than(name)], dataset.overlapped_num_users - 1
+    train, exact = other.known.where(other.splits == TRAIN), model.history_rows()
+    theirs = np.concatenate([np.arange(n_shared), np.full(len(own.users) - n_shared, -1)])
+    if exact is None:
+        shared = train.take(theirs[:n_shared])
+        rows = history_vectors(other.items, shared, fit_history_map(own.users[:n_shared], other.items, shared))
+    else:
+        rows = _array(exact)[dataset.joined_items()[other_than(name)][1:]]
+    given, visiting = model.vectors() or {}, np.arange(n_shared, len(other.users))
+    if (everyone := given[MAIN][0] if MAIN in given else model.people_vectors().get(name)) is not None:
+        visitors = _array(everyone)[_everyone(dataset, name)[1 + len(own.users) :]]
+    else:
+        visitors = mean_matrix(train.take(visiting), len(rows)) @ rows
+    return Abroad(visitors, train.take(np.concatenate([theirs, visiting])), rows)
+
+
 @torch.no_grad()
 def model_vectors(model: Model, dataset: Domains) -> dict[str, Vectors]:
     """All that serving needs of a model, by domain. It is empty unless the model gives `vectors`."""
-    given, links, result = model.eval().vectors(), model.links(), {}
-    for name, domain in dataset.domains.items() if given else ():
-        rows = np.arange(domain.user_num), np.arange(domain.item_num)
-        if name not in given:  # it was trained on both joined
-            rows = dataset.people()[name], dataset.joined_items()[name]
-        tables = given[name if name in given else MAIN]
-        users, items = (table.float().numpy(force=True)[own[1:]] for table, own in zip(tables, rows, strict=True))
-        if not (np.isfinite(users).all() and np.isfinite(items).all()):
-            raise UserError("Training ended with vectors that are not finite. Lower learning_rate.")
-        known, splits = _known(domain)
-        train, exact = known.where(splits == TRAIN), model.history_rows()
-        own_rows = None if exact is None else exact.float().numpy(force=True)[rows[1][1:]]
-        history_map = fit_history_map(
-            users if exact is None else users / np.sqrt(train.lengths.clip(min=1))[:, None], items, train
-        )
-        popular = popular_items(domain.build()[0])[1:]
-        result[name] = Vectors(
-            users, items, known, splits, history_map, popular, _links(links, *rows) if links else None, own_rows
-        )
-    return result
+    vectors = {name: _own_vectors(model, dataset, name) for name in dataset.domains} if model.eval().vectors() else {}
+    if not isinstance(dataset, TwoDomains):
+        return vectors
+    return {name: replace(own, abroad=_abroad(model, dataset, name, vectors)) for name, own in vectors.items()}
 
 
-def item_content(dataset: Domains, names: Iterable[str]) -> KeptContent:
+def item_content(dataset: Dataset, names: Iterable[str]) -> KeptContent:
     """What is kept of the named modalities to place new items by."""
-    content, dialect = KeptContent({}, {}, {}), dataset.dialect
-    for name in names:
-        modality = dataset.modalities()[name]
-        if modality.text_column:
-            table = dialect.open(dataset.folder / f"{dataset.folder.name}.item", dialect.item)
-            texts = dict(zip(*read_cells(table, modality.text_column, dialect), strict=True))
-            content.texts[name] = [texts.get(item, "") for item in dataset.id_maps()["items"][1:]]
-        elif modality.vectors is not None and modality.vectors.any():
+    content = KeptContent({}, {}, {})
+    for name, modality in dataset.modalities().items():
+        if name in names and modality.text_column:
+            content.texts[name] = dataset.texts(modality)
+        elif name in names and modality.vectors is not None and modality.vectors.any():
             content.reduced[name] = Reduced.of(modality.vectors[1:])
         else:
             continue

@@ -1,19 +1,23 @@
 """Fitting a run's second stage on its validation split, and handing it to evaluation."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+from recbole.data.dataloader import AbstractDataLoader
 from recbole.utils import EvaluatorType
+from scipy.sparse import csr_array
 
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets.dataset import Dataset
+from recbole_mm.datasets.domain_loaders import scored_domains
 from recbole_mm.datasets.log import Log
-from recbole_mm.datasets.two_domains import Domains
+from recbole_mm.datasets.two_domains import Domains, TwoDomains
 from recbole_mm.errors import UserError
+from recbole_mm.evaluation.queries import Queries, queries_of
 from recbole_mm.io.cache import Arrays
-from recbole_mm.io.domains import labelled
+from recbole_mm.io.domains import labelled, other_than
 from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
 from recbole_mm.models.base import events_of
 from recbole_mm.models.contract import Model
@@ -40,40 +44,53 @@ def takes_second_stage(config: RunConfig, model: Model, has_validation: bool) ->
     return can
 
 
-def _unfitted(config: RunConfig, model: Model, train: Dataset, vectors: Vectors) -> SecondStage:
-    events = events_of(train)
+def _neighbours(config: RunConfig, train: Domains, names: Iterable[str]) -> dict[str, np.ndarray]:
+    k = config["knn_k"] or _NEIGHBOURS
+    return {name: train.item_neighbours(name, k)[1].numpy(force=True) for name in names if name in train.modalities()}
+
+
+def _unfitted(config: RunConfig, model: Model, train: Domains, name: str, vectors: Vectors) -> SecondStage:
+    events = events_of(train.domains[name])
     events = replace(events, items=events.items - 1)
     shares = modality_shares(model.modalities, config["modality_weights"]) if model.modalities else {}
-    lists = {name: train.item_neighbours(name, config["knn_k"] or _NEIGHBOURS)[1] for name in shares}
-    neighbours = {name: found[1:].numpy(force=True) - 1 for name, found in lists.items()}
+    neighbours = {key: lists[1:] - 1 for key, lists in _neighbours(config, train.domains[name], shares).items()}
     signals = Signals.build(events, len(vectors.items), neighbours, shares)
-    return SecondStage(Stock(signals, vectors.items), events)
+    if not (isinstance(train, TwoDomains) and vectors.abroad):
+        return SecondStage(Stock(signals, vectors.items), events)
+    order = np.concatenate([train.joined_items()[domain][1:] for domain in (name, other_than(name))])
+    numbers = np.concatenate([[-1], order.argsort()])
+    neighbours = {key: numbers[lists[order]] for key, lists in _neighbours(config, train, shares).items()}
+    signals = signals.with_crossing(train.joined_matrix()[:, order], neighbours, shares)
+    return SecondStage(Stock(signals, vectors.items), events, foreign=vectors.abroad.histories)
 
 
-def _labels(domain: Dataset) -> tuple[np.ndarray, Events]:
-    """The users of the validation split, and what each of them took."""
+def _labels(domain: Dataset, queries: Queries) -> tuple[np.ndarray, Events, csr_array | None]:
+    """The users of the validation split, what each of them took, and their sampled candidates if they have such."""
+    if queries.candidates is not None:
+        rows, items = queries.positives.nonzero()
+        return queries.users, Events.of(rows, items - 1, len(queries.users)), queries.candidates[:, 1:]
     if isinstance(domain, Log):
         users, items, _ = domain.period("valid")
     else:
         users, items = (domain.build()[1].inter_feat[field].numpy() for field in (domain.uid_field, domain.iid_field))
     users, rows = np.unique(users[items > 0], return_inverse=True)
-    return users, Events.of(rows, items[items > 0] - 1, len(users))
+    return users, Events.of(rows, items[items > 0] - 1, len(users)), None
 
 
 class SecondStages:
     """A run's second stage in each domain. Validation is scored by scorers that have not seen a user's labels."""
 
     def __init__(self, config: RunConfig, model: Model, dataset: Domains, vectors: Mapping[str, Vectors]) -> None:
-        self.dataset, self.vectors = dataset, vectors
-        self.whole = {
-            name: _unfitted(config, model, domain.build()[0], vectors[name]) for name, domain in dataset.domains.items()
-        }
+        self.model, self.dataset, self.vectors = model, dataset, vectors
+        train = dataset.build()[0]
+        self.whole = {name: _unfitted(config, model, train, name, vectors[name]) for name in dataset.domains}
         self.out_of_fold: dict[str, SecondStage] = {}
 
-    def fit(self, folder: RunFolder) -> None:
+    def fit(self, folder: RunFolder, valid: AbstractDataLoader) -> None:
         arrays: dict[str, Arrays] = {}
         for name, stage in self.whole.items():
-            examples = stage.examples(self.vectors[name].first_stage, *_labels(self.dataset.domains[name]))
+            queries = queries_of(scored_domains(self.model, valid)[name][1])
+            examples = stage.examples(self.vectors[name].first_stage, *_labels(self.dataset.domains[name], queries))
             scorer, folds = cross_fit(examples)
             if scorer is folds[0]:
                 logger.info("Validation shows no gain from a second stage, so it keeps the model's order.")

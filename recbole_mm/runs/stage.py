@@ -141,7 +141,7 @@ def train_stage(
         if second and pilot:
             second.load(RunFolder(folder.pilot))
         elif second:
-            second.fit(folder)
+            second.fit(folder, data.valid)
             result |= validated(trainer, data, second) | {"best_valid_score": trainer.latest_score}
             logger.info("With the second stage, out of fold: %s %.4f", trainer.valid_metric, trainer.latest_score)
         if test:
@@ -152,7 +152,8 @@ def train_stage(
                 write_arrays(folder.signals, {name: stage.to_arrays() for name, stage in second.whole.items()})
             if vectors and fingerprint["modalities"]:
                 ops.release_freed_memory()
-                write_content(folder, item_content(data.dataset, fingerprint["modalities"]))
+                parts = data.dataset.domains.items()
+                write_content(folder, {name: item_content(part, model.modalities) for name, part in parts})
             if vectors:
                 write_json(
                     folder.catalogue, {name: part.for_serving()[1] for name, part in data.dataset.domains.items()}

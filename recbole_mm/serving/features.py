@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 
 from recbole_mm.serving.clock import ages_on
 from recbole_mm.serving.events import Events, Pairs
 from recbole_mm.serving.new_items import unit
-from recbole_mm.serving.search import largest
-from recbole_mm.serving.signals import MOMENT, TABLES, Signals, log_age
+from recbole_mm.serving.search import Ragged, largest
+from recbole_mm.serving.signals import CROSSING, MOMENT, TABLES, Signals, log_age
 
 CANDIDATES = 100  # from each source
 
@@ -67,14 +67,25 @@ class Stock:
         )
 
 
+def _at_candidates(reached: csr_array, slots: np.ndarray, width: int) -> np.ndarray:
+    """asinh of `reached` [sums x users, I] at each user's candidates, as [sums, users, C]."""
+    numbers, lengths, size = np.arange(reached.shape[0]), np.diff(reached.indptr), len(slots)
+    places = slots.take((numbers % size * slots.shape[1]).repeat(lengths) + reached.indices)
+    values = np.zeros(
+        (len(numbers) // size, size, width + 1), np.float32
+    )  # what is no candidate lands in a last column
+    values.ravel()[(numbers * (width + 1)).repeat(lengths) + places] = reached.data
+    return np.arcsinh(values[..., :-1])
+
+
 class Batch:
     """Some users' histories, and the first stage's `scores` [users, I] for them.
 
     Where a user's scores are all equal, as a query of zeros makes them, the items' trend takes their place.
     """
 
-    def __init__(self, stock: Stock, histories: Events, scores: np.ndarray) -> None:
-        self.stock, self.rows = stock, np.arange(len(histories))[:, None]
+    def __init__(self, stock: Stock, histories: Events, scores: np.ndarray, foreign: Ragged | None = None) -> None:
+        self.stock, self.foreign, self.rows = stock, foreign, np.arange(len(histories))[:, None]
         signals, ages = stock.signals, ages_on(stock.signals.clock, histories)
         self.pairs = pairs = Pairs.of(histories, ages)
         weights = histories.weights / signals.mean_weight
@@ -141,7 +152,8 @@ class Batch:
             means["cosine_lately"] = lately = self._unit_length(whole / (1 + places))
             sums |= {f"{name}_lately": (name, lately) for name in _LATELY}
             found |= self._habits(slots, items.shape[1], lengths)
-        return found | self._sums(sums, slots, items.shape[1]) | self._cosines(means, items, lengths)
+        found |= self._sums(sums, slots, items.shape[1]) | self._cosines(means, items, lengths)
+        return found | self._from_abroad(slots, items.shape[1])
 
     def stacked(self, items: np.ndarray) -> np.ndarray:
         """The features [users, F, C], as a `Scorer` takes them."""
@@ -187,11 +199,18 @@ class Batch:
         rows = [self.pairs.items[old] + TABLES.index(table) * signals.n_items for table, _ in sums.values()]
         pattern = np.concatenate(rows, dtype=np.int32), np.concatenate([[0], counts.cumsum()], dtype=np.int32)
         reached = csr_array((weights, *pattern), (len(counts), signals.tables.shape[0])) @ signals.tables
-        numbers, lengths = np.arange(len(counts)), np.diff(reached.indptr)
-        places = slots.take((numbers % size * slots.shape[1]).repeat(lengths) + reached.indices)
-        values = np.zeros((len(sums), size, width + 1), np.float32)  # what is no candidate lands in a last column
-        values.ravel()[(numbers * (width + 1)).repeat(lengths) + places] = reached.data
-        return dict(zip(sums, np.arcsinh(values[..., :-1]), strict=True))
+        return dict(zip(sums, _at_candidates(reached, slots, width), strict=True))
+
+    def _from_abroad(self, slots: np.ndarray, width: int) -> dict[str, np.ndarray]:
+        """The length of the history in the other domain, and such sums over it."""
+        tables, foreign = self.stock.signals.crossing, self.foreign
+        if tables is None or foreign is None:
+            return {}
+        weights = 2 / np.sqrt(foreign.lengths[foreign.owners], dtype=np.float32)
+        taken = csr_array((weights, foreign.items, foreign.offsets), (len(slots), tables.shape[0] // len(CROSSING)))
+        sums = _at_candidates(block_diag([taken] * len(CROSSING), "csr") @ tables, slots, width)
+        found = {f"{name}_abroad": values for name, values in zip(CROSSING, sums, strict=True)}
+        return found | {"length_abroad": np.log1p(foreign.lengths)[:, None]}
 
     def _cosines(self, means: dict[str, np.ndarray], items: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
         """Each candidate's weighted mean cosines with the history, and the largest ones with its latest items."""

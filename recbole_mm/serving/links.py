@@ -57,11 +57,11 @@ class Links:
         values = shares[:, None] * self.weights[rows]
         return owners.repeat(self.items.shape[1]), self.items[rows].ravel(), values.ravel()
 
-    def as_vectors(self, n_items: int) -> dict[str, Any]:
+    def as_vectors(self, n_users: int, n_items: int) -> dict[str, Any]:
         """Sparse vectors for the users and for the items, whose dot products are the scores."""
         from scipy.sparse import csr_array
 
-        n_users, (n_rows, k) = len(self.histories.offsets) - 1, self.items.shape
+        n_rows, k = self.items.shape
         owners, rows, shares = self._entries(np.arange(n_users))
         items = csr_array((self.weights.ravel(), (self.items.ravel(), np.arange(n_rows).repeat(k))), (n_items, n_rows))
         items.eliminate_zeros()

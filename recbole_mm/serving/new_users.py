@@ -5,6 +5,8 @@ item's vector and n_i its number of training interactions. It is fitted to the t
 learns how far this model's users lean away from popular items, and needs nothing else of the model.
 """
 
+from typing import Any
+
 import numpy as np
 
 from recbole_mm.serving.search import Ragged
@@ -19,13 +21,17 @@ def _features(items: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.column_stack([items, damped, np.ones(len(items))]).astype(np.float32)
 
 
-def fit_history_map(users: np.ndarray, items: np.ndarray, train: Ragged) -> np.ndarray:
-    """Return the map, [2d + 1, d]."""
+def mean_matrix(lists: Ragged, n_items: int) -> Any:
+    """The sparse matrix that averages the rows of each list."""
     from scipy.sparse import csr_array
 
-    lengths = np.diff(train.offsets)
-    weights = (1 / lengths.repeat(lengths)).astype(np.float32)
-    means = csr_array((weights, train.items, train.offsets), (len(users), len(items)))
+    weights = (1 / lists.lengths.repeat(lists.lengths)).astype(np.float32)
+    return csr_array((weights, lists.items, lists.offsets), (len(lists.lengths), n_items))
+
+
+def fit_history_map(users: np.ndarray, items: np.ndarray, train: Ragged) -> np.ndarray:
+    """Return the map, [2d + 1, d]."""
+    means = mean_matrix(train, len(items))
     features = _features(items, np.bincount(train.items, minlength=len(items)))
     gram, moments = np.zeros((features.shape[1],) * 2), np.zeros((features.shape[1], users.shape[1]))
     for start in range(0, len(users), _BLOCK):

@@ -11,8 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from recbole_mm.errors import UserError, listing
+from recbole_mm.io.domains import other_than
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.serving import new_items, new_users, store
+from recbole_mm.serving.abroad import foreign_names
 from recbole_mm.serving.catalogue import Catalogue, Cell
 from recbole_mm.serving.search import Ragged
 
@@ -43,6 +45,21 @@ class OpenedRun:
             kind: {token: number for number, token in enumerate(ids[f"{kind}s"])} for kind in ("user", "item")
         }
         self._excluded: dict[str, Ragged] = {}
+        self.foreign_ids: list[str] = []  # the other domain's items, which may be in a history
+        self.foreign_numbers: dict[str, int] = {}
+        if abroad := self.vectors.abroad:
+            other = other_than(self.domain)
+            theirs, n_users = store.read_ids(self.folder, other), len(self.user_ids)
+            people = [
+                *range(len(theirs["users"]) - len(abroad.visitors)),
+                *range(n_users, len(abroad.histories.lengths)),
+            ]
+            self._numbers["user"] = (
+                foreign_names(other, theirs["users"], people, self._numbers["user"]) | self._numbers["user"]
+            )
+            self.foreign_ids = [f"{other}/{item}" for item in theirs["items"]]
+            own = dict.fromkeys(self.item_ids, -1)
+            self.foreign_numbers = foreign_names(other, theirs["items"], list(range(len(abroad.rows))), own)
 
     def numbers(self, kind: str, ids: list[Any]) -> np.ndarray:
         """The number of each "user" or "item", or -1."""
@@ -92,7 +109,7 @@ class OpenedRun:
 
     @cached_property
     def content(self) -> new_items.KeptContent:
-        return store.read_content(self.folder)
+        return store.read_content(self.folder, self.domain)
 
     @cached_property
     def recipe(self) -> Mapping[str, Any]:

@@ -40,39 +40,51 @@ class People:
     vectors: Vectors
     second: "SecondStage | None"
     own: Ragged  # the distinct items of the history
+    foreign: Ragged  # and those in the other domain
     hidden: Ragged
     basis: np.ndarray  # "user", "history" or "popular"
 
     @classmethod
-    def stored(cls, run: OpenedRun, users: np.ndarray, exclude: str) -> Self:
-        """The run's own `users`, where -1 is someone unknown."""
-        queries, links, second = run.vectors.users[users], run.vectors.links, run.second
+    def stored(cls, run: OpenedRun, people: np.ndarray, exclude: str) -> Self:
+        """The run's own users and then its visitors, by number. -1 is someone unknown."""
+        (n_users, _), abroad, links = run.vectors.users.shape, run.vectors.abroad, run.vectors.links
+        users = np.where(people < n_users, people, -1)
+        queries, second = run.vectors.users[users], run.second
         queries[users < 0] = 0
-        vectors = replace(run.vectors, users=queries, links=links and links.take(users))
-        second = second and replace(second, histories=second.histories.take(np.concatenate([[0], users + 1])))
+        if abroad:
+            queries[people >= n_users] = abroad.visitors[people[people >= n_users] - n_users]
+        foreign = abroad.histories.take(people) if abroad else Ragged(np.zeros(len(people) + 1, np.int64), people[:0])
+        vectors = replace(run.vectors, users=queries, links=links and links.take(people))
+        if second:
+            second = replace(second, histories=second.histories.take(np.concatenate([[0], users + 1])), foreign=foreign)
         own, hidden = run.excluded("train").take(users), run.excluded(exclude).take(users)
-        return cls(vectors, second, own, hidden, np.where(users < 0, "popular", "user"))
+        return cls(vectors, second, own, foreign, hidden, np.where(people < 0, "popular", "user"))
 
-    def with_events(self, run: OpenedRun, events: Events, hides: bool) -> Self:
-        """Add `events`, whose users are these people. Their items' `history_vectors` join the user's sum."""
-        old, n_people = self.own, len(self.basis)
-        keys = np.setdiff1d(events.users << 32 | events.items, old.owners << 32 | old.items)
-        fresh, queries = Ragged.grouped(keys >> 32, keys & 0xFFFFFFFF, n_people), self.vectors.users.copy()
-        for row in np.flatnonzero(fresh.lengths):
-            # One whom only the other domain knows weighs as one item.
-            weight = old.lengths[row] or int(self.basis[row] == "user")
-            added, power = run.history_vectors[fresh[row]], run.vectors.history_power
-            queries[row] = (weight**power * queries[row] + added.sum(axis=0)) / (weight + len(added)) ** power
+    def with_events(self, run: OpenedRun, events: Events, visits: Ragged, hides: bool) -> Self:
+        """Add these people's `events`, and their `visits` to items of the other domain. The items join a user's sum."""
+        fresh, far = _without(events.users, events.items, self.own), _without(visits.owners, visits.items, self.foreign)
+        queries, power, abroad = self.vectors.users.copy(), run.vectors.history_power, run.vectors.abroad
+        for row in np.flatnonzero(counts := fresh.lengths + far.lengths):
+            # In a run that has no other domain's histories, one whom only that domain knows weighs as one item.
+            weight = self.own.lengths[row] + self.foreign.lengths[row] or int(self.basis[row] == "user")
+            added = run.history_vectors[fresh[row]].sum(axis=0) + (abroad.rows[far[row]].sum(axis=0) if abroad else 0)
+            queries[row] = (weight**power * queries[row] + added) / (weight + counts[row]) ** power
         links: Links | None = self.vectors.links
-        links = links and links.joined(fresh.where(fresh.items < run.n_trained_items))
-        own, second = old.joined(fresh), self.second
+        linked = fresh.where(fresh.items < run.n_trained_items)
+        links = links and links.joined(linked.joined(Ragged(far.offsets, far.items + run.n_trained_items)))
+        own, foreign, second = self.own.joined(fresh), self.foreign.joined(far), self.second
         if second and second.signals.timed:
-            second = replace(second, histories=second.histories.joined(events, 1))
+            second = replace(second, histories=second.histories.joined(events, 1), foreign=foreign)
         elif second:
-            second = replace(second, histories=Events.of(own.owners + 1, own.items, n_people + 1))
+            second = replace(second, histories=Events.of(own.owners + 1, own.items, len(counts) + 1), foreign=foreign)
         hidden = self.hidden.joined(fresh) if hides else self.hidden
-        basis = np.where((self.basis == "popular") & (fresh.lengths > 0), "history", self.basis)
-        return type(self)(replace(self.vectors, users=queries, links=links), second, own, hidden, basis)
+        basis = np.where((self.basis == "popular") & (counts > 0), "history", self.basis)
+        return type(self)(replace(self.vectors, users=queries, links=links), second, own, foreign, hidden, basis)
+
+
+def _without(owners: np.ndarray, items: np.ndarray, old: Ragged) -> Ragged:
+    keys = np.setdiff1d(owners << 32 | items, old.owners << 32 | old.items)
+    return Ragged.grouped(keys >> 32, keys & 0xFFFFFFFF, len(old.lengths))
 
 
 def _recalled(stored: Events, owners: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +105,7 @@ def numbered_events(
     An event without a time is new. But in a whole history, one that the run knows has the time that it knows; and
     among fresh events, one from a time that the run has seen is taken to be known, and is left out.
     """
-    kept = (owners >= 0) & (items >= 0)
+    kept, users = (owners >= 0) & (items >= 0), np.where(users < len(run.user_ids), users, -1)
     if not (run.second and run.uses_times):
         return Events.of(owners[kept], items[kept], len(users))
     signals = run.second.signals

@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 class Recommender(OpenedRun):
     """Recommendations from a run folder alone. Ids are the dataset's own, as text; a number stands for its digits.
 
-    A run on two domains is served one `domain` at a time, "source" or by default "target". Every request takes the
+    A run on two domains is served one `domain` at a time, "source" or by default "target". Users and histories may
+    be of the other domain, whose ids are written "source/ID" where they are ambiguous. Every request takes the
     keywords of `Options`, and gives lists of 10 items, or of all `candidates`, unless `k` is set.
     """
 
@@ -61,13 +62,16 @@ class Recommender(OpenedRun):
         if history:
             rows = {name: row for row, name in enumerate(names)}
             owners = np.array([rows.get(name, -1) for name in history.names], np.int64)[history.owners]
-            items = request.numbers("item", history.items, "history")
+            items, far = request.history_numbers(history.items)
+            visited = (far >= 0) & (owners >= 0)
+            visits = Ragged.grouped(owners[visited], far[visited], len(names))
             events = numbered_events(self, history, owners, items, numbers, are_fresh)
-            people = people.with_events(self, events, exclude != "none")
+            people = people.with_events(self, events, visits, exclude != "none")
             request.numbers(
                 "user", list(compress(names, people.basis == "popular")) * are_fresh, "users", "get what is popular"
             )
-        if untrained := list(compress(names, (people.basis == "user") & (people.own.lengths == 0))):
+        is_empty = people.own.lengths + people.foreign.lengths == 0
+        if untrained := list(compress(names, (people.basis == "user") & is_empty)):
             logger.warning(
                 "The model saw no interaction of the users %s, so their lists mean little. Pass a history instead.",
                 listing(map(repr, untrained), 3),

@@ -61,6 +61,13 @@ class Request:
             self.skipped |= strange if outcome == "are skipped" else {}
         return numbers
 
+    def history_numbers(self, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's number in the served domain, and its number in the other one. At least one is -1."""
+        far, own = np.full(len(ids), -1), self.run.numbers("item", ids)
+        far[own < 0] = [self.run.foreign_numbers.get(item, -1) for item in compress(ids, own < 0)]
+        self.numbers("item", list(compress(ids, (own < 0) & (far < 0))), "history")
+        return own, far
+
     def _marked(self, ids: Ids, option: str, outcome: str = "are skipped") -> np.ndarray:
         marks = np.zeros(len(self.run.item_ids) + 1, bool)
         marks[self.numbers("item", as_list(ids), option, outcome)] = True

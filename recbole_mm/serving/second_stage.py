@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from recbole_mm.serving.abroad import Abroad
 from recbole_mm.serving.events import Events
 from recbole_mm.serving.features import CANDIDATES, Batch, Stock
 from recbole_mm.serving.scorer import Examples, Scorer
@@ -33,13 +35,15 @@ class SecondStage:
     stock: Stock
     histories: Events
     scorers: Sequence[Scorer] = ()  # user u is scored by the one at u modulo their number
+    foreign: Ragged | None = None  # user u's items in the other domain are list u - 1
 
     @property
     def signals(self) -> Signals:
         return self.stock.signals
 
     def _batch(self, users: np.ndarray, scores: np.ndarray) -> Batch:
-        return Batch(self.stock, self.histories.take(users.clip(min=0)), scores)
+        users = users.clip(min=0)
+        return Batch(self.stock, self.histories.take(users), scores, self.foreign and self.foreign.take(users - 1))
 
     def rescore(
         self,
@@ -49,7 +53,10 @@ class SecondStage:
         hidden: tuple[np.ndarray, np.ndarray] | None = None,
         allowed: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The candidates [users, C] for lists of k, and their scores. An unfilled place has -1 and -inf."""
+        """The candidates [users, C] for lists of k, and their scores. An unfilled place has -1 and -inf.
+
+        `allowed` marks items, for all users or for each.
+        """
         batch = self._batch(users, scores)
         items = batch.candidates(max(k, CANDIDATES), hidden, allowed)
         features = batch.stacked(items)
@@ -74,15 +81,21 @@ class SecondStage:
     def _step(self, k: int) -> int:
         return max(1, min(_CANDIDATES_PER_BLOCK // max(k, CANDIDATES), _SCORES_PER_BLOCK // len(self.stock.vectors)))
 
-    def examples(self, first: FirstStage, users: np.ndarray, labels: Events) -> Examples:
-        """From a fixed sample of the `users` whose candidates hold one of their `labels`, which must be held out."""
+    def examples(self, first: FirstStage, users: np.ndarray, labels: Events, sampled: csr_array | None) -> Examples:
+        """From a fixed sample of the `users` whose candidates hold one of their `labels`, which must be held out.
+
+        `sampled` [users, I] marks the only items that validation ranks, if it does not rank all.
+        """
         timed = self.signals.timed
         rows = np.random.default_rng(0).permutation(len(users))[:_MOST_USERS]
         width, count = CANDIDATES * (3 if timed else 1), 0
         parts: list[tuple[np.ndarray, ...]] = []
         for block in np.split(rows, range(self._step(0), len(rows), self._step(0))):
             scores, own = first(users[block]), self.histories.take(users[block].clip(min=0))
-            items = self._batch(users[block], scores).candidates(CANDIDATES, None if timed else (own.users, own.items))
+            hidden, allowed = None if timed else (own.users, own.items), None if sampled is None else sampled[block]
+            items = self._batch(users[block], scores).candidates(
+                CANDIDATES, hidden, None if allowed is None else allowed.toarray()
+            )
             items = np.pad(items, ((0, 0), (0, width - items.shape[1])), constant_values=-1)
             hits = _among(items, labels.take(block))
             kept = np.flatnonzero(hits.any(axis=1) | (block == rows[0]))  # never none at all
@@ -104,9 +117,10 @@ class SecondStage:
         return {f"{part}_{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], items: np.ndarray) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], items: np.ndarray, abroad: Abroad | None) -> Self:
         def part(name: str) -> dict[str, np.ndarray]:
             return {key.removeprefix(f"{name}_"): arrays[key] for key in arrays if key.startswith(f"{name}_")}
 
         stock = Stock(Signals.from_arrays(part("signals")), items)
-        return cls(stock, Events.from_arrays(part("histories")), [Scorer.from_arrays(part("scorer"))])
+        scorers = [Scorer.from_arrays(part("scorer"))]
+        return cls(stock, Events.from_arrays(part("histories")), scorers, abroad.histories if abroad else None)

@@ -1,19 +1,21 @@
 """What the second stage knows of the items, in memory that is linear in their number."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, diags_array, vstack
 
 from recbole_mm.serving import item_tables
 from recbole_mm.serving.clock import ages_on, clock_of, recent_popularity
 from recbole_mm.serving.events import Events, Pairs
 
 TABLES = ("ease", "together", "alike", "two_hops", "following")
+CROSSING = ("together", "alike", "two_hops")
 MOMENT = 0.01  # ages that differ by less belong to one visit
 
+_CSR = ("data", "indices", "indptr")
 _HALF_LIVES = (1 / 64, 1 / 16, 1 / 4, 1, 4)
 _LONGEST_HISTORY = 200  # only a user's latest items occur together, so the work stays linear in the events
 
@@ -52,6 +54,7 @@ class Signals:
     tables: csr_array  # [TABLES x I, I], each scaled to a mean entry of 1
     clock: np.ndarray  # quantiles of the events' times, or empty
     mean_weight: float
+    crossing: csr_array | None = None  # [CROSSING x the other domain's items, I]
 
     @classmethod
     def build(
@@ -74,7 +77,7 @@ class Signals:
 
         together = item_tables.together(taken(pairs.places < _LONGEST_HISTORY))
         alike = item_tables.alike(((x, shares.get(m, 0) if shares else 1) for m, x in neighbours.items()), n_items)
-        hop = _unit(item_tables.strongest(together, 20)) + _unit(item_tables.strongest(alike, 20))
+        hop = _hop(together, alike)
         tables = (
             item_tables.ease(taken(pairs.places >= 0), columns["recent_1" if timed else "popularity"]),
             together,
@@ -83,9 +86,19 @@ class Signals:
             item_tables.following(events, np.exp2(-ages / 4), n_items) if timed else csr_array(alike.shape),
         )
         items = np.array([np.append(column, np.median(column)) for column in columns.values()], np.float32)
-        stacked = vstack([_unit(table) for table in tables], format="csr", dtype=np.float32)
-        stacked.indices, stacked.indptr = stacked.indices.astype(np.int32), stacked.indptr.astype(np.int32)
-        return cls(tuple(columns), items, stacked, clock, float(events.weights.mean()))
+        return cls(tuple(columns), items, _stacked(tables), clock, float(events.weights.mean()))
+
+    def with_crossing(
+        self, taken: csr_array, neighbours: Mapping[str, np.ndarray], shares: Mapping[str, float]
+    ) -> Self:
+        """Add what the other domain's items speak for here. All arguments number those items after this domain's."""
+        size = taken.shape[1]
+        own = diags_array(np.arange(size) < self.n_items, format="csr", dtype=np.float32)
+        together = item_tables.together(taken[np.diff(taken.indptr) <= 2 * _LONGEST_HISTORY])
+        alike = item_tables.alike(((lists, shares[name]) for name, lists in neighbours.items()), size)
+        hop = _hop(together, alike)
+        tables = together, alike, item_tables.product(hop, hop @ own)
+        return replace(self, crossing=_stacked(table[self.n_items :, : self.n_items] for table in tables))
 
     @property
     def n_items(self) -> int:
@@ -97,16 +110,33 @@ class Signals:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         plain = {name: np.asarray(getattr(self, name)) for name in ("names", "items", "clock", "mean_weight")}
-        return plain | {name: getattr(self.tables, name) for name in ("data", "indices", "indptr")}
+        tables = {"": self.tables} | ({} if self.crossing is None else {"crossing_": self.crossing})
+        return plain | {at + name: getattr(table, name) for at, table in tables.items() for name in _CSR}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """Raises a ValueError if the tables do not fit the items."""
         items = arrays["items"]
         n_items = items.shape[1] - 1
-        tables = csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), (len(TABLES) * n_items, n_items))
-        tables.check_format()
-        return cls(tuple(arrays["names"].tolist()), items, tables, arrays["clock"], float(arrays["mean_weight"]))
+
+        def table(at: str, n_rows: int) -> csr_array:
+            found = csr_array(tuple(arrays[at + name] for name in _CSR), (n_rows, n_items))
+            found.check_format()
+            return found
+
+        crossing = table("crossing_", len(arrays["crossing_indptr"]) - 1) if "crossing_data" in arrays else None
+        names, tables = tuple(arrays["names"].tolist()), table("", len(TABLES) * n_items)
+        return cls(names, items, tables, arrays["clock"], float(arrays["mean_weight"]), crossing)
+
+
+def _hop(together: csr_array, alike: csr_array) -> csr_array:
+    return _unit(item_tables.strongest(together, 20)) + _unit(item_tables.strongest(alike, 20))
+
+
+def _stacked(tables: Iterable[csr_array]) -> csr_array:
+    stacked = vstack([_unit(table) for table in tables], format="csr", dtype=np.float32)
+    stacked.indices, stacked.indptr = stacked.indices.astype(np.int32), stacked.indptr.astype(np.int32)
+    return stacked
 
 
 def _unit(table: csr_array) -> csr_array:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.domains import MAIN, labelled, unflattened
+from recbole_mm.io.domains import MAIN, labelled, other_than, unflattened
 from recbole_mm.io.files import read_json
 from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
+from recbole_mm.serving.abroad import Abroad
 from recbole_mm.serving.catalogue import Catalogue
 from recbole_mm.serving.index import Index
 from recbole_mm.serving.links import Links
@@ -38,6 +39,7 @@ class Vectors:
     links: Links | None = None
     history_rows: np.ndarray | None = None  # [I, d], if a user of n items is the sum of their rows over sqrt(n)
     index: Index | None = None
+    abroad: Abroad | None = None  # with it, `links` has the histories of its visitors too
 
     @property
     def history_power(self) -> float:
@@ -60,7 +62,7 @@ class Vectors:
         return scores
 
     def fits(self, ids: Mapping[str, list[str]]) -> bool:
-        width = self.users.shape[-1]
+        width, n_people = self.users.shape[-1], len(self.users) + (len(self.abroad.visitors) if self.abroad else 0)
         return bool(
             self.users.shape == (len(ids["users"]), width)
             and self.items.shape == (len(ids["items"]), width)
@@ -70,7 +72,7 @@ class Vectors:
             and self.popular.shape == (len(self.items),)
             and self.known.fits(len(self.users), len(self.items))
             and self.splits.shape == self.known.items.shape
-            and (self.links is None or self.links.fits(len(self.users), len(self.items)))
+            and (self.links is None or self.links.fits(n_people, len(self.items)))
         )
 
 
@@ -117,6 +119,7 @@ def write_vectors(folder: RunFolder, domains: Mapping[str, Vectors]) -> None:
         }
         | ({} if vectors.history_rows is None else {"history_rows": vectors.history_rows})
         | (vectors.index.to_arrays() if vectors.index else {})
+        | (vectors.abroad.to_arrays() if vectors.abroad else {})
         | (_link_arrays(vectors.links) if vectors.links else {})
         for domain, vectors in domains.items()
     }
@@ -148,11 +151,17 @@ def choose_domain(folder: RunFolder, domain: str | None) -> str:
     return chosen
 
 
+def read_ids(folder: RunFolder, domain: str) -> dict[str, list[str]]:
+    """The ids of a domain's "users" and "items"."""
+    maps = unflattened(read_json(folder.ids))[domain]
+    return {side: [str(token) for token in maps[side][1:]] for side in ("users", "items")}
+
+
 def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, list[str]]]:
     """Return a domain's vectors, and the ids of its users and items."""
-    maps, at = read_json(folder.ids), labelled(domain, "")
+    at = labelled(domain, "")
     with reading_arrays(folder.vectors) as arrays:
-        ids = {side: [str(token) for token in unflattened(maps)[domain][side][1:]] for side in ("users", "items")}
+        ids = read_ids(folder, domain)
         known = Ragged(arrays[f"{at}known_offsets"], arrays[f"{at}known_items"])
         users, items, splits, history_map = (
             arrays[at + name] for name in ("users", "items", "known_splits", "history_map")
@@ -169,8 +178,9 @@ def read_vectors(folder: RunFolder, domain: str) -> tuple[Vectors, dict[str, lis
             _read_links(arrays, at),
             arrays.get(f"{at}history_rows"),
             _read_index(arrays, at, items),
+            abroad := Abroad.from_arrays(arrays, at),
         )
-        if not vectors.fits(ids):
+        if not vectors.fits(ids) or (abroad and not abroad.fits(users, read_ids(folder, other_than(domain)))):
             raise ValueError(f"its arrays do not fit {folder.ids.name} and each other")
     return vectors, ids
 
@@ -185,7 +195,7 @@ def read_second_stage(folder: RunFolder, domain: str, vectors: Vectors) -> "Seco
     with reading_arrays(folder.signals) as arrays:
         at = labelled(domain, "")
         stage = SecondStage.from_arrays(
-            {key.removeprefix(at): arrays[key] for key in arrays if key.startswith(at)}, vectors.items
+            {key.removeprefix(at): arrays[key] for key in arrays if key.startswith(at)}, vectors.items, vectors.abroad
         )
         fits = Ragged(stage.histories.offsets, stage.histories.items).fits(len(vectors.users) + 1, len(vectors.items))
         if not fits or stage.signals.n_items != len(vectors.items):
@@ -201,19 +211,22 @@ def read_catalogue(folder: RunFolder, domain: str, n_items: int) -> Catalogue:
     return Catalogue.of(columns)
 
 
-def write_content(folder: RunFolder, content: KeptContent) -> None:
-    about: dict[str, Any] = {"reduced": list(content.reduced), "texts": content.texts, "columns": content.columns}
-    arrays = {str(number): vars(reduced) for number, reduced in enumerate(content.reduced.values())}
-    write_arrays(folder.content, arrays | {MAIN: {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}})
+def write_content(folder: RunFolder, domains: Mapping[str, KeptContent]) -> None:
+    parts: dict[str, dict[str, np.ndarray]] = {}
+    for domain, content in domains.items():
+        about: dict[str, Any] = {"reduced": list(content.reduced), "texts": content.texts, "columns": content.columns}
+        parts |= {labelled(domain, str(n)): vars(reduced) for n, reduced in enumerate(content.reduced.values())}
+        parts[domain] = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+    write_arrays(folder.content, parts)
 
 
-def read_content(folder: RunFolder) -> KeptContent:
+def read_content(folder: RunFolder, domain: str) -> KeptContent:
     if not folder.content.is_file():
         return KeptContent({}, {}, {})
     with reading_arrays(folder.content) as arrays:
-        about = json.loads(arrays["about"].tobytes())
+        about = json.loads(arrays[labelled(domain, "about")].tobytes())
         reduced = {
-            name: Reduced(*(arrays[f"{number}/{part}"] for part in ("mean", "axes", "items")))
+            name: Reduced(*(arrays[labelled(domain, f"{number}/{part}")] for part in ("mean", "axes", "items")))
             for number, name in enumerate(about["reduced"])
         }
         return KeptContent(reduced, about["texts"], about["columns"])

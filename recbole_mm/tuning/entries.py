@@ -56,14 +56,18 @@ def _config(
     return config, frozenset(own)
 
 
-def _by_domain(entry: Entry) -> Iterator[Entry]:
+def _by_domain(entry: Entry, datasets: Datasets) -> Iterator[Entry]:
     """On two domains, a single-domain model is trained on each and on both joined, unless `domain` names one way."""
     settings, model = entry.settings, entry.config.model_class
     if not settings["source_domain"] or model.is_cross_domain:
         yield entry
         return
-    ways = PAIR if model.needs_content else (*PAIR, "joined")  # joined domains have no modalities
-    for way in [settings["domain"]] if "domain" in entry.fixed or settings["domain"] != "joined" else ways:
+    ways = [settings["domain"]]
+    if ways == ["joined"] and "domain" not in entry.fixed:
+        parts = datasets.get(settings, entry.config).domains.values()
+        if not any(part.is_cold or (model.needs_content and not part.modalities()) for part in parts):
+            ways = [*PAIR, "joined"]
+    for way in ways:
         part = replace(entry, settings=settings | {"domain": way})
         yield replace(part, notes=(way,)) if way == "joined" else replace(part, domain=way)
 
@@ -87,7 +91,7 @@ def list_entries(
         differing = [name for name in first if name in other and name != "domain" and first[name] != other[name]]
         if differing:
             raise UserError(f"{models[0]} and {model} differ in {listing(differing)}, so they cannot share a table.")
-    entries = [part for entry in entries for part in _by_domain(entry)]
+    entries = [part for entry in entries for part in _by_domain(entry, datasets)]
     for entry in entries:
         datasets.get(entry.settings, changed(entry.config, {"domain": entry.settings["domain"]}))
     return entries
@@ -96,7 +100,7 @@ def list_entries(
 def ablations(entry: Entry, datasets: Datasets) -> Iterator[Entry]:
     """A multimodal model with each of its modalities alone, and with all of them shuffled across items."""
     settings, model = entry.settings, entry.config.model_class
-    if not model.takes_content or (settings["source_domain"] and settings["domain"] == "joined"):
+    if not model.takes_content:
         return
     modalities = datasets.get(settings).modalities()
     names = [name for name, modality in modalities.items() if modality.vectors is not None or not model.needs_vectors]

@@ -34,7 +34,7 @@ def _write(folder: Path, recommender: Recommender) -> dict[str, int]:
     if vectors.links:
         from scipy.sparse import save_npz
 
-        for name, matrix in vectors.links.as_vectors(len(vectors.items)).items():
+        for name, matrix in vectors.links.as_vectors(len(vectors.users), len(vectors.items)).items():
             save_npz(folder / f"{name}_sparse.npz", matrix, compressed=False)
     for name, ids in (("users", recommender.user_ids), ("items", recommender.item_ids)):
         write_text(folder / f"{name}.ids", "".join(f"{token}\n" for token in ids))

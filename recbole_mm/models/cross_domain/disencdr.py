@@ -10,7 +10,7 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 
 from recbole_mm import ops
-from recbole_mm.models.base import Settings, interaction_graph
+from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingPair
 from recbole_mm.models.cross_domain.base import CrossDomainEmbeddingModel
 from recbole_mm.models.cross_domain.variational_encoder import Embedding, Encoder, Gaussian, Hops, Noise, cross_entropy
@@ -31,18 +31,13 @@ class DisenCdrSettings(Settings):
     use_shared: bool
 
 
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / weights.sum().clamp_min(1e-12)
-
-
 class Side(nn.Module):
     """One domain's graph, embeddings and encoders. Its user rows are all people, whether in this domain or not."""
 
     def __init__(self, graph: ops.Graph, settings: DisenCdrSettings) -> None:
         super().__init__()
         self.degrees = graph.row_sums()
-        self.user_hops = Hops(out=graph.T.row_normalized(), back=graph.row_normalized())
-        self.item_hops = Hops(out=self.user_hops.back, back=self.user_hops.out)
+        self.user_hops, self.item_hops = Hops.of_both_sides(graph)
         (n_people, n_items), width = graph.shape, settings.embedding_size
         table = partial(Embedding, width=width, std=settings.init_std, gain=settings.embedding_gain)
         self.user_embedding, self.shared_embedding, self.item_embedding = map(table, (n_people, n_people, n_items))
@@ -52,6 +47,11 @@ class Side(nn.Module):
 
     def users(self, people: Tensor | None = None) -> Gaussian:
         return self.user_encoder(self.user_embedding(), self.user_hops, people)
+
+    def specific(self) -> Tensor:
+        """The means of `users`. One who has no row here takes the average of those who have."""
+        means, present = self.users().mean, self.degrees.sign()
+        return torch.where(present[:, None] > 0, means, present @ means / present.sum())
 
     def items(self, items: Tensor | None = None) -> Gaussian:
         return self.item_encoder(self.item_embedding(), self.item_hops, items)
@@ -89,12 +89,7 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
     def __init__(self, config: Config, dataset: TrainingPair) -> None:
         super().__init__(config, dataset)
         self.phases = {"warm-up": min(self.settings.warmup_epochs, config["epochs"] - 1)}
-        domains = {}
-        for name, part in dataset.domains.items():
-            own = interaction_graph(part, self.device)
-            graph = ops.Graph.from_edges(self.people[name][own.rows], own.cols, (self.total_num_users, part.item_num))
-            domains[name] = Side(graph, self.settings)
-        self.source, self.target = domains["source"], domains["target"]
+        self.source, self.target = (Side(self.people_graph(dataset, name), self.settings) for name in dataset.domains)
         self.degrees = (self.source.degrees + self.target.degrees).clamp_min(1)
         self.source_share = (self.source.degrees / self.degrees)[:, None]  # lambda
 
@@ -115,13 +110,13 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
     def forward(self) -> dict[str, tuple[Tensor, Tensor]]:
         shared = self.shared().mean if self._shares else 0
         return {
-            name: (ops.take(domain.users().mean + shared, self.people[name]), domain.items().mean)
+            name: (domain.specific() + shared, domain.items().mean)
             for name, domain in (("source", self.source), ("target", self.target))
         }
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
         settings = self.settings
-        people = interaction[self.SOURCE_USER_ID].maximum(self.people["target"][interaction[self.TARGET_USER_ID]])
+        people = self.batch_people(interaction)
         rarity = 1 / self.degrees[people]
         # User latents are computed for the batch's rows, or once for everyone if that is less.
         rows, picks = (people, None) if len(people) < self.total_num_users else (None, people)
@@ -134,23 +129,21 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         zero = rarity.new_zeros(())
 
         terms = []
-        for domain, item_fields in (
-            (self.source, (self.SOURCE_ITEM_ID, self.SOURCE_NEG_ITEM_ID)),
-            (self.target, (self.TARGET_ITEM_ID, self.TARGET_NEG_ITEM_ID)),
-        ):
-            present = domain.degrees[people].sign()
-            users, items = domain.users(rows), domain.items(torch.cat([interaction[field] for field in item_fields]))
+        for domain, (item_rows, present) in zip((self.source, self.target), self.batch_sides(interaction), strict=True):
+            users, items = domain.users(rows), domain.items(item_rows)
             positives, negatives = map(Gaussian, items.mean.chunk(2), items.log_scale.chunk(2))
             z_users = (users.draw(noise).plus(z_shared) if z_shared else users.draw(noise)).rows(picks)
             entropy = cross_entropy(z_users, positives.draw(noise), 1) + cross_entropy(
                 z_users, negatives.draw(noise), 0
             )
-            prior_kl = _mean(ops.take(users.kl(), picks), present * rarity) + negatives.kl().mean()
-            guess_kl = _mean(ops.take(shared.kl(domain.guess(rows)), picks), present * rarity) if shared else zero
+            prior_kl = ops.weighted_mean(ops.take(users.kl(), picks), present * rarity) + negatives.kl().mean()
+            guess_kl = (
+                ops.weighted_mean(ops.take(shared.kl(domain.guess(rows)), picks), present * rarity) if shared else zero
+            )
             terms += [
-                _mean(entropy, present),
+                ops.weighted_mean(entropy, present),
                 kl_weight * prior_kl,
                 kl_weight * settings.beta * guess_kl,
             ]
-        shared_kl = _mean(ops.take(shared.kl(), picks), rarity) if shared else zero
+        shared_kl = ops.weighted_mean(ops.take(shared.kl(), picks), rarity) if shared else zero
         return *terms, kl_weight * (1 - settings.beta) * shared_kl

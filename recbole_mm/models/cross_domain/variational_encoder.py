@@ -1,4 +1,4 @@
-"""The bipartite graph encoder that DisenCDR is built from, and the Gaussians that it outputs."""
+"""The bipartite graph encoder that DisenCDR and CDRIB are built from, and the Gaussians that it outputs."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,10 @@ class Latent(NamedTuple):
         if self.variance is None or other.variance is None:
             return Latent(self.value + other.value, None)
         return Latent(self.value + other.value, self.variance + other.variance)
+
+    def halves(self) -> list["Latent"]:
+        variances = (None, None) if self.variance is None else self.variance.chunk(2)
+        return list(map(Latent, self.value.chunk(2), variances))
 
     def rows(self, rows: Tensor | None) -> "Latent":
         return Latent(ops.take(self.value, rows), None if self.variance is None else ops.take(self.variance, rows))
@@ -80,6 +84,12 @@ class Hops(NamedTuple):
 
     out: ops.Graph  # [other side, this side]
     back: ops.Graph  # [this side, other side]
+
+    @classmethod
+    def of_both_sides(cls, graph: ops.Graph) -> tuple["Hops", "Hops"]:
+        """Those of the users, and those of the items."""
+        to_items, to_users = graph.T.row_normalized(), graph.row_normalized()
+        return cls(to_items, to_users), cls(to_users, to_items)
 
 
 def _convolve(graph: ops.Graph, x: Tensor, maps: Sequence[nn.Linear], rows: Tensor | None = None) -> list[Tensor]:

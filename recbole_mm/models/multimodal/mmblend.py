@@ -21,11 +21,6 @@ _INIT_STD = 1e-3
 _LINK_WEIGHT = 25.0  # where no validation chooses it
 
 
-def _normalized(graph: ops.Graph) -> ops.Graph:
-    users, items = (side.row_sums().clamp_min(1).rsqrt() for side in (graph, graph.T))
-    return graph.with_weights(graph.weights * users[graph.rows] * items[graph.cols])
-
-
 class MmblendSettings(Settings):
     embedding_size: PositiveInt
     n_layers: NonNegativeInt
@@ -37,6 +32,7 @@ class MmblendSettings(Settings):
     n_negatives: PositiveInt
     n_links: PositiveInt
     link_weight: NonNegativeFloat | None
+    domain_balance: Annotated[float, Field(ge=0, le=1)] | None
     averaging: Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -52,6 +48,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     The score is h_u . h_i, from a moving average of E over the steps, plus that of `fit_links`, which is not trained.
     Unless `link_weight` is set, the epoch is chosen without the links, and their weight after it.
+    On two joined domains, the negatives are of the positive's domain, and a domain of n rows weighs n^-domain_balance.
     With `user_table`, users have rows of E too, and h is LightGCN's mean over the layers of E + c, plus c.
     """
 
@@ -71,7 +68,12 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         self.graph = ops.bipartite(self.interactions) if settings.user_table else self.interactions
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
         is_all = config["negatives_from"] == "all"
-        self.pool = torch.arange(1, self.n_items, device=self.device) if is_all else self.interactions.cols.unique()
+        pool = torch.arange(1, self.n_items, device=self.device) if is_all else self.interactions.cols.unique()
+        self.domains = dataset.item_domains().to(self.device) * (settings.domain_balance is not None)
+        sizes = self.domains[self.interactions.cols].bincount()
+        self.pools = [pool[self.domains[pool] == domain] for domain in range(len(sizes))]
+        odds = sizes.float() ** -(settings.domain_balance or 0)
+        self.domain_weights = odds * sizes.sum() / (odds * sizes).sum()
 
         self.item_graph = None
         self.link_weight = _LINK_WEIGHT if settings.link_weight is None else settings.link_weight
@@ -112,13 +114,13 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     def forward(self) -> tuple[Tensor, Tensor]:
         if self.settings.user_table:
             return self.split_nodes(self._with_user_table(self._averaged(), self.graph))
-        y, items = self._item_side(self._averaged(), graph := _normalized(self.graph))
+        y, items = self._item_side(self._averaged(), graph := ops.two_sided(self.graph))
         return graph @ y, items
 
     def history_rows(self) -> Tensor | None:
         if self.settings.user_table:
             return None
-        y = self._item_side(self._averaged(), _normalized(self.graph))[0]
+        y = self._item_side(self._averaged(), ops.two_sided(self.graph))[0]
         return y * self.graph.T.row_sums().clamp_min(1).rsqrt()[:, None]
 
     def visible_graph(self, users: Tensor, items: Tensor) -> ops.Graph:
@@ -130,10 +132,9 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         return self.graph.with_weights(torch.cat([kept, graph.T.weights])) if self.settings.user_table else graph
 
     def draw_negatives(self, n_groups: int) -> Tensor:
-        """[groups, n_negatives]. The items are dealt out in turn, so that each is drawn about equally often."""
-        order = self.pool[torch.randperm(len(self.pool), device=self.device)]
-        turns = torch.arange(n_groups * self.settings.n_negatives, device=self.device)
-        return order[turns % len(order)].view(n_groups, -1)
+        """[groups, domains x n_negatives]. Items are dealt out in turn, so that each is drawn about equally often."""
+        turns = torch.arange(n_groups * self.settings.n_negatives, device=self.device).view(n_groups, -1)
+        return torch.cat([p[torch.randperm(len(p), device=self.device)][turns % len(p)] for p in self.pools], 1)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor]:
         self.average = self._averaged()
@@ -145,9 +146,11 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             taken = ops.take(self._with_user_table(self.embedding, graph), torch.cat([users, rows + self.n_users]))
             queries, positives, negatives = taken.split([size, size, others.numel()])
         else:
-            y, vectors = self._item_side(self.embedding, graph := _normalized(graph))
+            y, vectors = self._item_side(self.embedding, graph := ops.two_sided(graph))
             queries = ops.take(graph @ y, users)
             positives, negatives = ops.take(vectors, rows).split([size, others.numel()])
         groups = F.pad(queries, (0, 0, 0, -size % _GROUP)).view(n_groups, _GROUP, -1)
-        rivals = (groups @ negatives.view(*others.shape, -1).mT).logsumexp(2).flatten()[:size]
-        return (F.softplus(rivals - ops.dot(queries, positives)).mean(),)
+        scores = (groups @ negatives.view(*others.shape, -1).mT).view(-1, len(self.pools), self.settings.n_negatives)
+        domains = self.domains[items]
+        rivals = scores.logsumexp(2)[:size].gather(1, domains[:, None])[:, 0]
+        return ((self.domain_weights[domains] * F.softplus(rivals - ops.dot(queries, positives))).mean(),)

@@ -1,0 +1,3 @@
+# Defaults for a split that cold_start_share makes.
+eval_args:
+  mode: uni999

@@ -1,0 +1,50 @@
+"""CMF: Singh and Gordon, "Relational Learning via Collective Matrix Factorization", KDD 2008."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from recbole.data.interaction import Interaction
+from torch import Tensor, nn
+
+from recbole_mm import ops
+from recbole_mm.models.base import Settings
+from recbole_mm.models.contract import Config, TrainingPair
+from recbole_mm.models.cross_domain.base import CrossDomainEmbeddingModel, table
+
+
+class CmfSettings(Settings):
+    embedding_size: PositiveInt
+    alpha: Annotated[float, Field(ge=0, le=1)]
+    source_reg: NonNegativeFloat
+    target_reg: NonNegativeFloat
+
+
+class CMF(CrossDomainEmbeddingModel[CmfSettings]):
+    """Factorises both domains at once, with one vector for a person in both.
+
+    score in X = p_u . q_i^X
+    L          = alpha L_source + (1 - alpha) L_target
+    L_X        = the cross-entropy of a positive and a negative + X_reg * the norms of the batch's vectors
+    """
+
+    settings_class = CmfSettings
+    pairs_rows = False
+    loss_terms = ("source", "target")
+
+    def __init__(self, config: Config, dataset: TrainingPair) -> None:
+        super().__init__(config, dataset)
+        width = self.settings.embedding_size
+        self.users = table(self.total_num_users, width)
+        self.items = nn.ParameterList(table(part.item_num, width) for part in dataset.domains.values())
+
+    def forward(self) -> dict[str, tuple[Tensor, Tensor]]:
+        return {name: (self.users, items) for name, items in zip(self.people, self.items, strict=True)}
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
+        settings, users, terms = self.settings, ops.take(self.users, self.batch_people(interaction)), []
+        weights = (settings.alpha, settings.source_reg), (1 - settings.alpha, settings.target_reg)
+        for own, (rows, present), (share, reg) in zip(self.items, self.batch_sides(interaction), weights, strict=True):
+            items = ops.take(own, rows)
+            penalty = reg * ops.pair_norms(users, items, present) if reg else 0
+            terms.append(share * (ops.weighted_mean(ops.pair_entropy(users, items), present) + penalty))
+        return tuple(terms)
