@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/recbole-mm --model=FREEDOM --dataset=ml-100k
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist=loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -28,6 +28,6 @@ light: $(INSTALLED)
 # torch goes first, so that no other package picks a build of it.
 $(INSTALLED): setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -c constraints.txt torch==2.13.0
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,encoders,als,serve]"
+	$(BIN)/pip install -q -c constraints.txt torch==2.13.0
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev,encoders,als,serve]"
 	touch $@

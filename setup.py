@@ -34,7 +34,8 @@ setup(
         "hyperopt>=0.3",
         "faiss-cpu>=1.11",
         "jinja2",
-        "plotly",
+        "plotly",  # RecBole's HyperTuning imports it
+        "matplotlib>=3.8",
         "scikit-learn",
         "pyarrow>=14",
         "python-calamine>=0.12",
@@ -55,6 +56,7 @@ setup(
         "als": ["implicit>=0.7.3"],
         "dev": [
             "pytest",
+            "pytest-xdist",
             "hypothesis",
             "openpyxl",
             "ruff",

@@ -15,6 +15,7 @@ modality_columns: {}         # modality -> column of the .item file
 modality_files: {}           # modality -> a .npy file of the folder, whatever its name
 extra_feature_rows: ~        # first | last: where a matrix in MMRec's layout has rows that belong to no item
 feature_precision: auto      # auto | float32; auto: a CPU that has bfloat16 projects large constant feature tables in it
+missing_modalities: {}       # modality -> the share of items that lose it; split_seed chooses them
 shuffle_modalities: false    # hand each item another item's content, to test whether content helps
 
 source_domain: ~             # the first of two domains: {dataset: NAME, and any data settings of its own}
@@ -36,6 +37,7 @@ eval_args:
   order: RO                  # RO | TO: rows are split in random order, or in the order of time
   mode: full                 # full | uniN | popN | labeled: rank all items, N sampled negatives a positive, or the labelled rows
 split_seed: 2020             # the seed of a random split; the default gives RecBole's default split
+new_item_share: ~            # split by holding out this share of the items, which are ranked among themselves
 valid_share: 0.03            # the share of training that becomes validation when the files' split has none
 holdout: both                # both | valid | test | none: the splits that are not trained on
 exact_epochs: ~              # whether holdout=none trains exactly `epochs`; unset: if the two were given together

@@ -118,4 +118,6 @@ def test_mmblend_draws_negatives_in_the_positives_domain_and_balances_the_domain
     model = build("MMBlend", "a_b", data_path=str(tmp_path), domain_balance=1.0, n_negatives=5)[2]
     assert (model.domains[model.draw_negatives(3)] == torch.arange(10) // 5).all()
     rows = model.domains[model.interactions.cols]
-    torch.testing.assert_close(rows.bincount(model.domain_weights[rows]), torch.full((2,), len(rows) / 2), rtol=1e-4, atol=0)
+    torch.testing.assert_close(
+        rows.bincount(model.domain_weights[rows]), torch.full((2,), len(rows) / 2), rtol=1e-4, atol=0
+    )

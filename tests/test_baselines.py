@@ -143,9 +143,8 @@ def test_mmgcn(prepare):
     dense.assert_same_scores(model, users, items)
 
 
-@pytest.mark.parametrize("by_cosine", [False, True])
-def test_slmrec(prepare, by_cosine):
-    model, batch, adjacency, features = prepare("SLMRec", ssl_alpha=0.3, ssl_temp=0.5, cosine_scores=by_cosine)
+def test_slmrec(prepare):
+    model, batch, adjacency, features = prepare("SLMRec", ssl_alpha=0.3, ssl_temp=0.5)
     user_ids, item_ids = model.embedding.tensor_split([n := model.n_users])
     inputs = [item_ids, *(p(F.normalize(x)) for p, x in zip(model.projections, features, strict=True))]
     views = [dense.light_gcn(dense.normalized(adjacency), torch.cat([user_ids, x]), 3) for x in inputs]
@@ -157,7 +156,7 @@ def test_slmrec(prepare, by_cosine):
         alignment = alignment + in_batch(anchor / 0.5, model.targets[m](views[m + 1][n + i]))
     main = in_batch(F.normalize(users[u]) / model.settings.temperature, F.normalize(items[i]))
     dense.assert_same_loss(model, model.calculate_loss(batch), (main, 0.3 * alignment))
-    dense.assert_same_scores(model, *(map(F.normalize, (users, items)) if by_cosine else (users, items)))
+    dense.assert_same_scores(model, users, items)
 
 
 @pytest.mark.parametrize("name", ["DualGNN", "DRAGON"])

@@ -17,6 +17,7 @@ from recbole_mm import UserError
 from recbole_mm.cli import main
 from recbole_mm.config import registry
 from recbole_mm.io.escaping import write_csv
+from recbole_mm.io.shipped import PROPERTIES
 from recbole_mm.models.multimodal.freedom import FREEDOM
 from recbole_mm.report.significance import holm, paired_test
 from recbole_mm.training.trainer import Trainer
@@ -189,15 +190,15 @@ def test_names_stay_text(tmp_path, monkeypatch):
     name, model = "<i>d&d_100%", "<b>a|b"
     planted.atomic(tmp_path, name)
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
-    recbole_mm.register(type(model, (FREEDOM,), {}), registry.defaults_file("FREEDOM"))
+    recbole_mm.register(type(model, (FREEDOM,), {}), PROPERTIES / "model/FREEDOM.yaml")
     given = {"data_path": str(tmp_path), "epochs": 1}
     recbole_mm.compare([model, "Pop"], name, None, given, seeds=[1], output_dir="out")
     page, markdown, latex = (
         Path("out", file).read_text("utf-8") for file in ("report.html", "results.md", "results.tex")
     )
     assert name not in page and model not in page
-    assert "&lt;i&gt;d&amp;d_100%" in page and r"\u0026lt;b\u0026gt;a|b" in page
-    assert not re.search(r"<(script|link|img)[^>]*(src|href)=", page.partition("<script>")[0])
+    assert "&lt;i&gt;d&amp;d_100%" in page and "&lt;b&gt;a|b" in page
+    assert not re.search(r'<script|(src|href)="(?!data:)', page)
     assert r"\<i\>d\&d\_100%" in markdown and r"\<b\>a\|b" in markdown
     assert r"d\&d\_100\%" in latex and r"a\textbar{}b" in latex
 

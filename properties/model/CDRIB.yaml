@@ -3,7 +3,7 @@ embedding_size: 64           # the width of each layer [128]
 n_layers: 1                  # layers of each encoder [3]
 dropout: 0.3                 # in the encoders
 beta: 1.5                    # the weight of the users' KL against the items'
-kl_weight: 1.0               # the weight of all KL terms
+kl_weight: 0.1               # the weight of all KL terms [1]
 cl_weight: 1.0               # the weight of the critic's loss
 in_domain: true              # whether a shared user's latent also predicts its own domain, as in the paper [false]
 reconstruction: expected     # the cross-entropy's expectation in closed form, or a sample of it [sampled]
@@ -18,5 +18,5 @@ stopping_step: 8
 
 search_space:
   n_layers: choice [1, 2]
-  kl_weight: choice [0.1, 1.0]
+  kl_weight: choice [0.03, 0.1, 1.0]
   weight_decay: choice [1e-5, 1e-4]

@@ -3,7 +3,6 @@ n_ui_layers: 3               # hops on the user-item graph
 temperature: 0.2             # of the main loss
 ssl_alpha: 0.05              # the weight of the alignment task
 ssl_temp: 0.5                # the temperature of the alignment task
-cosine_scores: false         # true: scores are the cosines that the loss trains; false: dot products, as released
 train_neg_sample_args: ~     # the batch's other items are the negatives
 max_steps_per_epoch: 128
 learning_rate: 1.0e-3

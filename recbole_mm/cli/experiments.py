@@ -57,6 +57,11 @@ def _add_compare_arguments(parser: ArgumentParser) -> None:
         help="ours and RecBole's general recommenders; --BPR.learning_rate=0.01 sets something for one of them",
     )
     add_dataset_arguments(parser)
+    parser.add_argument("--datasets", type=comma_list, metavar="X,Y", help="several datasets, side by side")
+    parser.add_argument("--reference", metavar="NAME", help="your model, against which every other is tested")
+    parser.add_argument(
+        "--experiment", metavar="FILE", help="a YAML file with all of this, and with variants, sweeps and protocols"
+    )
     parser.add_argument("--seeds", type=seed_list, metavar="1,2,3", help="they change training, never the split")
     parser.add_argument(
         "--ablate", action="store_true", help="add each multimodal model with one modality, and with shuffled features"
@@ -67,7 +72,7 @@ def _add_compare_arguments(parser: ArgumentParser) -> None:
 def _compare(arguments: Namespace) -> None:
     from recbole_mm.workflows.compare import compare
 
-    options = _options(arguments, "seeds", "ablate")
+    options = _options(arguments, "seeds", "ablate", "datasets", "reference", "experiment")
     outcome = compare(arguments.models, arguments.dataset, config_files(arguments), arguments.settings, **options)
     print(f"\n{outcome['table']}\nReport: {Path(outcome['output_dir']) / 'report.html'}")
     if outcome["failures"]:

@@ -21,6 +21,7 @@ import recbole.data.utils
 import recbole.trainer
 import torch
 import wrapt
+from recbole import evaluator
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import AbstractRecommender
 
@@ -29,6 +30,7 @@ from recbole_mm.config import registry
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets import loaders
 from recbole_mm.datasets.two_domains import open_dataset
+from recbole_mm.evaluation.list_metrics import INTERACTIONS, Diversity, Novelty
 from recbole_mm.io.shipped import PROPERTIES, shipped_models
 from recbole_mm.models.completeness import check_class
 from recbole_mm.models.contract import Model
@@ -85,6 +87,19 @@ def _mend_quick_start(module: ModuleType) -> None:
     vars(module)["tune"] = SimpleNamespace(report=_report_to_ray)
 
 
+def _add_metrics() -> None:
+    def collect(stock: Callable[..., None], collector: Any, args: Any, kwargs: Any) -> None:
+        stock(*args, **kwargs)
+        if collector.register.need(INTERACTIONS):
+            collector.data_struct.set(INTERACTIONS, args[0].dataset.inter_matrix())
+
+    wrapt.wrap_function_wrapper(evaluator.Collector, "data_collect", collect)
+    for metric in (Novelty, Diversity):
+        name = metric.__name__.lower()
+        evaluator.metrics_dict[name], evaluator.metric_types[name] = metric, metric.metric_type
+        evaluator.metric_information[name] = metric.metric_need
+
+
 def register(model: type[Model], defaults: str | Path | None = None) -> type[Model]:
     """Make a model known by its class name. Its defaults are in `<ClassName>.yaml` beside its source, unless given."""
     check_class(model)
@@ -105,6 +120,7 @@ def install() -> None:
     wrapt.wrap_function_wrapper(Interaction, "__getitem__", _take_rows)
     wrapt.wrap_function_wrapper(recbole.config.Config, "_load_internal_config_dict", _adopt_config)
     _mend_data_preparation()
+    _add_metrics()
     wrapt.wrap_function_wrapper(AbstractRecommender, "load_other_parameter", checkpoints.load_other_parameter)
     recbole.trainer.Trainer._save_checkpoint = checkpoints.save_for_stock_trainer
     wrapt.register_post_import_hook(_mend_quick_start, "recbole.quick_start.quick_start")

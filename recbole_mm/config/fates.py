@@ -88,7 +88,7 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
         ("require_pow", "it is for LightGCN and SimpleX"): model.name not in ("LightGCN", "SimpleX"),
         (
             "modalities modality_columns modality_files shuffle_modalities extra_feature_rows additional_feat_suffix "
-            "alias_of_item_id feature_precision",
+            "alias_of_item_id feature_precision missing_modalities",
             f"{model.name} uses no content",
         ): not model.kind.takes_content,
         (

@@ -108,6 +108,8 @@ class RunConfig(recbole.config.Config):
         kinds += ["cold_start"] if kinds[0] and chosen.get("cold_start_share") else []
         paths = [PROPERTIES / "layout" / f"{kind}.yaml" for kind in kinds]
         self.defaults = merged(base, *(read_yaml(path) for path in paths if path.is_file()), pair)
+        if chosen.get("new_item_share"):
+            self.defaults = merged(self.defaults, {"protocol": "paper", "eval_args": {"mode": "full"}})
         fixed_batch = {"max_steps_per_epoch": None} if "train_batch_size" in chosen else {}
         settings = merged(self.defaults, fixed_batch, chosen)
         for notice in fates.without_idle(self.facts, settings, merged(self.defaults, own)):
@@ -115,8 +117,8 @@ class RunConfig(recbole.config.Config):
         if settings["protocol"] == "time" and settings["eval_args"].get("split", "auto") != "auto":
             self._notice("eval_args.split replaces the split by time, so the protocol is recbole.")
             settings["protocol"] = "recbole"
-        if settings["protocol"] == "time" and settings["cold_start_share"]:
-            self._notice("cold_start_share replaces the split by time, so the protocol is paper.")
+        if (settings["cold_start_share"] or settings["new_item_share"]) and settings["protocol"] != "paper":
+            self._notice(f"Users or items are held out whole, so the protocol is paper, not {settings['protocol']}.")
             settings["protocol"] = "paper"
         checked = _checked(settings)
         settings |= checked.model_dump() | NO_PICKLES | {"data_path": str(self.folder.parent)}

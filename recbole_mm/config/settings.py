@@ -160,6 +160,7 @@ class RunSettings(Settings):
     extra_feature_rows: Literal["first", "last"] | None
     modality_columns: dict[str, str]
     shuffle_modalities: bool
+    missing_modalities: dict[str, Annotated[float, Field(ge=0, lt=1)]]
     feature_precision: Literal["auto", "float32"]
     items_with: dict[str, Annotated[list[str], Listed]] | None
     items_without: dict[str, Annotated[list[str], Listed]] | None
@@ -174,6 +175,7 @@ class RunSettings(Settings):
 
     eval_args: _EvalArgs
     split_seed: Seed
+    new_item_share: Annotated[float, Field(gt=0, lt=1)] | None
     valid_share: Annotated[float, Field(ge=0, lt=1)]
     holdout: Literal["both", "valid", "test", "none"]
     second_stage: bool
@@ -214,6 +216,12 @@ class RunSettings(Settings):
         if self.protocol == "time" and (set(modes) != {"full"} or "gauc" in self.metric_names()):
             raise ValueError(
                 "Setting protocol='time' takes the top of all items. For other modes and GAUC, set protocol=recbole"
+            )
+        is_split = self.cold_start_share or self.eval_args.split != "auto"
+        if self.new_item_share and (is_split or set(modes) != {"full"} or self.protocol != "paper"):
+            raise ValueError(
+                "Setting new_item_share makes a split of its own. It takes no other, and needs protocol=paper and "
+                "eval_args.mode=full"
             )
         if self.normalize_field and self.normalize_all:
             raise ValueError("Set normalize_field or normalize_all, not both")

@@ -26,6 +26,7 @@ _TRAINING = {
     "modalities",
     "feature_precision",
     "shuffle_modalities",
+    "missing_modalities",
 }
 
 

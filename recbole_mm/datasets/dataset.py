@@ -13,7 +13,7 @@ from recbole_mm.config.folders import prepared_with_tfidf
 from recbole_mm.datasets.catalogue import read_item_columns, read_recipe
 from recbole_mm.datasets.neighbours import item_neighbours
 from recbole_mm.datasets.reading import Rows
-from recbole_mm.errors import UserError
+from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import read_cells
 from recbole_mm.io.cache import digest
 from recbole_mm.io.domains import MAIN
@@ -79,7 +79,7 @@ class Dataset(Rows):
         """Whether the split is one of users: none who is held out has a training row."""
         if "is_cold" not in self._shared:
             self._shared["is_cold"] = False
-            if self._labels is not None and not isinstance(self.split_rule, dict):
+            if self.split_rule == "the files' own" and self._labels is not None:
                 users, is_held = np.asarray(self.inter_feat[self.uid_field]), self._labels.numpy() > 0
                 self._shared["is_cold"] = is_held.any() and not np.isin(users[is_held], users[~is_held]).any()
         return self._shared["is_cold"]
@@ -101,6 +101,8 @@ class Dataset(Rows):
     @property
     def split_rule(self) -> Any:
         rule = self.config["eval_args"]["split"]
+        if share := self.config["new_item_share"]:
+            return f"{share:.0%} of the items are new"
         if rule != "auto" and not self.keeps_named_files:
             return rule
         if self._labels is None:
@@ -120,6 +122,8 @@ class Dataset(Rows):
             wanted = rule.get("RS") or [True, rule["LS"] != "test_only", rule["LS"] != "valid_only"]
         else:
             self._change_feat_format()
+            if self.config["new_item_share"]:
+                self._labels, self.has_validation = self.item_phases()[self.inter_feat[self.iid_field]], True
             assert self._labels is not None
             carves = not self.has_validation and self.config["valid_share"] > 0
             labels = self._labels
@@ -136,6 +140,13 @@ class Dataset(Rows):
                     f"The {phase} split of {self.dataset_name} is empty (split: {rule}, {len(self):,} interactions)."
                 )
         return parts
+
+    def item_phases(self) -> Tensor:
+        """[I], under `new_item_share`: each item's position in `PHASES`. Half of the new items validate."""
+        order = 1 + np.random.default_rng(self.config["split_seed"]).permutation(self.item_num - 1)
+        new, phases = order[: round(self.config["new_item_share"] * len(order))], np.zeros(self.item_num, np.int64)
+        phases[new[::2]], phases[new[1::2]] = 1, 2
+        return torch.from_numpy(phases)
 
     def _halve_test(self, labels: Tensor) -> Tensor:
         logger.warning("%s has no validation split, so every second cold-start user validates.", self.folder)
@@ -218,6 +229,11 @@ class Dataset(Rows):
         if "modalities" not in self._shared:
             files = self.modality_files()
             modalities = {name: files.read(name) for name in self.modality_names()}
+            for name, share in self.config["missing_modalities"].items():
+                if name in modalities:
+                    modalities[name] = modalities[name].missing_for(share, self.config["split_seed"])
+                elif not self.config["source_domain"]:
+                    raise UserError(f"Setting missing_modalities: {name!r} is none of {listing(modalities)}.")
             if self.config["shuffle_modalities"]:
                 modalities = {
                     name: modality.shuffled(self.config["split_seed"]) for name, modality in modalities.items()

@@ -35,11 +35,13 @@ def _split_settings(dataset: Dataset, given: set[str]) -> Iterator[str]:
         return
     if dataset.has_validation and "valid_share" in given:
         yield "valid_share has no effect: the files have a validation split."
+    is_drawn = config["cold_start_share"] or config["new_item_share"]
     draws = (
         not (dataset.has_validation or config["protocol"] == "time")
         or set(arguments["mode"].values()) != {"full"}
         or config["shuffle_modalities"]
-        or config["cold_start_share"]
+        or config["missing_modalities"]
+        or is_drawn
         or dataset.user_num - 1 > (config["max_valid_users"] or dataset.user_num)
     )
     wishes = given & {*_ORDERING, *(() if draws else ("split_seed",))}
@@ -48,7 +50,7 @@ def _split_settings(dataset: Dataset, given: set[str]) -> Iterator[str]:
             f"Setting {min(wishes)}: {dataset.folder} has a split of its own, which this would not change. To split "
             "it anew, also give eval_args.split, as in --eval_args.split='{RS: [8, 1, 1]}'."
         )
-    if "split_seed" in given and not config["cold_start_share"]:
+    if "split_seed" in given and not is_drawn:
         yield "split_seed does not change the split between training and test, which is the files' own."
 
 

@@ -12,7 +12,9 @@ def describe_protocol(config: RunConfig, dataset: Domains) -> dict[str, Any]:
     """How test figures are made, for `result.json` and the closing table."""
     mode, paper = config["eval_args"]["mode"]["test"], config["protocol"] == "paper"
     candidates, masked = "all items", "training items" if paper else "training and validation items"
-    if mode == "labeled":
+    if config["new_item_share"]:
+        candidates = "the new items of the split"
+    elif mode == "labeled":
         candidates = "the labelled test rows"
     elif mode != "full":
         kind = "uniform" if mode.startswith("uni") else "popularity-weighted"

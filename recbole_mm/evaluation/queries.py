@@ -32,6 +32,13 @@ class Queries:
     ties_lose: bool = False
     unknown: np.ndarray | int = 0  # each query's further positives, which no list can hold
     popular: np.ndarray | None = None  # [items], the scores of the users below 0, who have no history
+    allowed: np.ndarray | None = None  # [items], if all queries rank only these
+
+    def ranked(self, rows: np.ndarray | slice) -> np.ndarray | None:
+        """Marks the only items that these queries rank, without padding: for each, for all, or None for every item."""
+        if self.candidates is not None:
+            return self.candidates[rows][:, 1:].toarray()
+        return None if self.allowed is None else self.allowed[1:]
 
     @property
     def n_positives(self) -> np.ndarray:
@@ -73,7 +80,9 @@ def queries_of(loader: AbstractDataLoader) -> Queries:
     if isinstance(loader, FullSortEvalDataLoader):
         lists = loader.uid2history_item  # a stock loader has a tensor for each user
         hidden = lists.matrix[users] if isinstance(lists, ItemLists) else _matrix(lists[users], dataset.item_num)
-        loader.queries = Queries(train, users, positives, hidden=hidden)
+        phase = PHASES.index(loader._sampler.phase)
+        allowed = train.item_phases().numpy() == phase if loader.config["new_item_share"] else None
+        loader.queries = Queries(train, users, positives, hidden=hidden, allowed=allowed)
     elif loader.config["protocol"] == "paper" and not loader.config["repeatable"]:
         loader.queries = _fixed_candidates(loader, users)
     else:

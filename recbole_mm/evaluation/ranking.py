@@ -17,6 +17,7 @@ from recbole_mm.config.merging import changed
 from recbole_mm.datasets.domain_loaders import Scorer
 from recbole_mm.datasets.loaders import AUTOMATIC_BATCH
 from recbole_mm.errors import UserError
+from recbole_mm.evaluation.list_metrics import INTERACTIONS
 from recbole_mm.evaluation.queries import Queries
 from recbole_mm.models.base import EmbeddingModel
 from recbole_mm.serving.second_stage import SecondStage
@@ -47,8 +48,7 @@ def _rescored(second: SecondStage, scores: Tensor, queries: Queries, rows: slice
     first, users = scores.float().numpy(force=True), queries.users[rows]
     first[users <= 0] = 0
     hidden = None if queries.hidden is None else queries.hidden[rows, 1:].nonzero()
-    allowed = None if queries.candidates is None else queries.candidates[rows, 1:].toarray()
-    items, values = second.rescore(users, first[:, 1:], k, hidden, allowed)
+    items, values = second.rescore(users, first[:, 1:], k, hidden, queries.ranked(rows))
     first += values.min(1, where=items >= 0, initial=0, keepdims=True) - first.max(1, keepdims=True) - 1
     np.put_along_axis(first, items + 1, values, axis=1)
     return torch.from_numpy(first).to(scores.device)
@@ -86,6 +86,8 @@ class Ranker:
         if queries.popular is not None and not second:
             scores[users == 0] = torch.from_numpy(queries.popular).to(scores)
         scores[:, 0] = -math.inf
+        if queries.allowed is not None:
+            scores.masked_fill_(torch.from_numpy(~queries.allowed).to(self.device), -math.inf)
         if queries.hidden is not None:
             scores[_entries(queries.hidden, start, stop, self.device)] = -math.inf
         if queries.ties_lose:
@@ -140,8 +142,11 @@ class Ranker:
     ) -> dict[str, float]:
         struct = struct or DataStruct()
         struct.set("data.num_items", queries.positives.shape[1])
-        if Collector(self.config).register.need("data.count_items"):
+        register = Collector(self.config).register
+        if register.need("data.count_items"):
             struct.set("data.count_items", queries.train.item_counter)
+        if register.need(INTERACTIONS):
+            struct.set(INTERACTIONS, queries.train.inter_matrix())
         struct.set("rec.items", torch.from_numpy(items[rows]))
         struct.set("rec.topk", torch.from_numpy(np.column_stack([hits, queries.n_positives])[rows]))
         return {name: float(value) for name, value in self.evaluator.evaluate(struct).items()}

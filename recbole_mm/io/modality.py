@@ -35,10 +35,27 @@ class Modality:
     def fingerprint(self) -> str:
         return digest(self._row_hashes, self.neighbours)
 
+    @property
+    def size(self) -> int:
+        return max(len(array) for array in (self.vectors, self.neighbours) if array is not None)
+
+    def missing_for(self, share: float, seed: int) -> "Modality":
+        """Take it from a `share` of the items. A larger share includes a smaller one's."""
+        kept, order = (
+            np.ones(self.size, bool),
+            np.random.default_rng([seed, *self.name.encode()]).permutation(self.size - 1),
+        )
+        kept[1 + order[: round(share * len(order))]] = False
+        return Modality(
+            self.name,
+            f"{self.origin}, taken from {share:.0%} of the items",
+            None if self.vectors is None else np.where(kept[:, None], self.vectors, np.float32(0)),
+            None if self.neighbours is None else self.neighbours * kept[:, None] * kept[self.neighbours],
+        )
+
     def shuffled(self, seed: int) -> "Modality":
         """Hand each item another item's content."""
-        size = max(len(array) for array in (self.vectors, self.neighbours) if array is not None)
-        donors = np.concatenate([[0], 1 + np.random.default_rng(seed).permutation(size - 1)])
+        donors = np.concatenate([[0], 1 + np.random.default_rng(seed).permutation(self.size - 1)])
         return replace(
             self,
             origin=f"{self.origin}, shuffled across items",

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+# The studies of a comparison. The last two are followed by what they vary.
+MAIN_STUDY, NEW_ITEMS, SENSITIVITY, MISSING = "results", "new items", "sensitivity", "missing"
+
 GROUPS = {
     "new_to_user": "all users; items that are new to them",
     "known_users": "users with a history; items that are new to them",

@@ -1,39 +1,15 @@
-"""The report as one HTML file that loads nothing."""
+"""The report as one HTML file that loads nothing and runs nothing."""
 
+from base64 import b64encode
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, StrictUndefined
-from plotly.offline import get_plotlyjs
 
-from recbole_mm.report import charts
-from recbole_mm.report.scores import Run, recall_by_popularity
-from recbole_mm.report.tables import Summary
+from recbole_mm.io.results import doubt_about_epoch
 
 
-def render(
-    runs: list[Run], results: pd.DataFrame, summary: Summary, tests: pd.DataFrame, failures: dict[str, str]
-) -> str:
-    first = runs[0].result
-    metric = first["protocol"]["selected_by"].removeprefix("validation ")
-    k = next(iter(runs[0].lists().values()))["hits"].shape[1]
-    figures = [("Learning curves, one line a seed", charts.learning_curves(runs))]
-    for prefix, recalls in recall_by_popularity(runs).groupby("prefix", sort=False):
-        where = f", {prefix.rstrip('/')} domain" if prefix else ""
-        by_time = charts.accuracy_against_time(runs, results, prefix + metric)
-        by_popularity = charts.accuracy_by_popularity(runs, recalls, f"share of test items in the top {k}")
-        figures += [(f"Accuracy against training time{where}", by_time)]
-        figures += [(f"Accuracy by item popularity{where}", by_popularity)]
-
+def render(**content: Any) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8"))
-    return template.render(
-        dataset=first["dataset"],
-        summary=summary,
-        tests=tests.to_dict("records"),
-        figures=[(title, figure.to_plotly_json()) for title, figure in figures],
-        runs=runs,
-        failures=failures,
-        versions=first["versions"],
-        plotly=get_plotlyjs(),
-    )
+    environment.filters |= {"base64": lambda data: b64encode(data).decode(), "doubt": doubt_about_epoch}
+    return environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8")).render(content)

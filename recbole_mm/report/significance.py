@@ -1,6 +1,7 @@
 """Paired tests over users, corrected for how many are made."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from scipy import stats
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.query_metrics import query_values
 from recbole_mm.io.cache import digest
-from recbole_mm.report.scores import Run
+from recbole_mm.report.scores import Run, split_by
 
 LEVEL = 0.05
 
@@ -51,23 +52,31 @@ def user_scores(runs: list[Run]) -> dict[tuple[str, str], np.ndarray]:
     return {key: np.mean(values, 0) for key, values in by_seed.items()}
 
 
-def reference_model(runs: list[Run], results: pd.DataFrame) -> str:
-    """The best on validation, since choosing it on test would bias every test against it. Never an ablation."""
-    sign = 1 if runs[0].result["valid_score_bigger"] else -1
-    ablations = {run.label for run in runs if run.ablation_of}
-    means = results.groupby("model", sort=False)["valid_score"].mean()
-    return max(means.index, key=lambda label: (label not in ablations, sign * means[label]))
+def reference_model(runs: list[Run], named: str | None) -> str:
+    """Of one dataset's runs, the `named` one's row, or else the best on validation: test would bias the choice."""
+    sign, by_label = 1 if runs[0].result["valid_score_bigger"] else -1, split_by(runs, lambda run: run.label)
+    labels = [label for label in (named, f"{named} (joined)") if label in by_label] or by_label
+
+    def merit(label: str) -> tuple[bool, float]:
+        return not by_label[label][0].ablation_of, sign * np.mean(
+            [r.result["best_valid_score"] for r in by_label[label]]
+        )
+
+    return max(labels, key=merit)
 
 
-def significance_table(runs: list[Run], reference: str) -> pd.DataFrame:
-    """Each model against the reference, and each ablation against its full model, in every metric."""
-    scores, against = user_scores(runs), {run.label: run.ablation_of or reference for run in runs}
-    rows = [
-        {"model": label, "against": against[label], "metric": column, "users": len(values)}
-        | paired_test(values - scores[against[label], column])
-        for (label, column), values in scores.items()
-        if label != reference and (against[label], column) in scores
-    ]
-    table = pd.DataFrame(rows, columns=["model", "against", "metric", "users", "difference", "low", "high", "p"])
+def significance_table(runs: list[Run], references: Mapping[str, str]) -> pd.DataFrame:
+    """Each model against its dataset's reference, and each variant against its full model, in every metric."""
+    rows = []
+    for dataset, own in split_by(runs, lambda run: run.dataset).items():
+        scores, against = user_scores(own), {run.label: run.ablation_of or references[dataset] for run in own}
+        rows += [
+            {"dataset": dataset, "model": label, "against": against[label], "metric": column, "users": len(values)}
+            | paired_test(values - scores[against[label], column])
+            for (label, column), values in scores.items()
+            if label != against[label] and (against[label], column) in scores
+        ]
+    names = ["dataset", "model", "against", "metric", "users", "difference", "low", "high", "p"]
+    table = pd.DataFrame(rows, columns=names)
     table["p_holm"] = holm(table["p"].to_numpy(float))
     return table.assign(significant=table["p_holm"] < LEVEL)

@@ -1,116 +1,152 @@
-"""The table of means, and the protocol that stands above it, for a terminal, Markdown and LaTeX."""
+"""The tables of a comparison: who is best, by how much, whether that is significant, and what it costs."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import pandas as pd
-from tabulate import tabulate
 
 from recbole_mm.evaluation.query_metrics import is_better_lower
-from recbole_mm.io.domains import MAIN, unflattened
-from recbole_mm.io.escaping import latex, markdown, plain
-from recbole_mm.io.results import GROUPS, doubt_about_epoch
-from recbole_mm.report.scores import Run
-from recbole_mm.report.significance import LEVEL
+from recbole_mm.report.layout import DAGGER, STAR, Cell, Table, metric_name
+from recbole_mm.report.scores import Run, efficiency, group_columns, metric_columns, results_table, split_by
+from recbole_mm.report.significance import LEVEL, reference_model, significance_table
+
+IMPROVEMENT = "Improvement"
+
+Key = tuple[str, str]  # a dataset and a column of scores
 
 
 @dataclass(frozen=True)
-class Cell:
-    mean: str
-    spread: str  # empty for one seed
-    is_best: bool
-    differs: bool
+class Standing:
+    """The scores of one study's runs, and the tests between them."""
 
-
-@dataclass(frozen=True)
-class Summary:
-    protocol: dict[str, str]
-    columns: list[str]
-    rows: dict[str, list[Cell | None]]
-    legend: str
+    runs: list[Run]
+    results: pd.DataFrame
+    references: Mapping[str, str]  # by dataset
+    tests: pd.DataFrame
+    is_named: bool  # whether the user chose the reference
 
     @classmethod
-    def create(
-        cls, runs: list[Run], results: pd.DataFrame, columns: list[str], tests: pd.DataFrame, reference: str
-    ) -> "Summary":
-        by_model = results.groupby("model", sort=False)[columns]
-        means, spreads = by_model.mean(), by_model.std()
-        significant = set(zip(*(tests[tests["significant"]][name] for name in ("model", "metric")), strict=True))
+    def of(cls, runs: list[Run], named: str | None) -> "Standing":
+        references = {name: reference_model(own, named) for name, own in split_by(runs, lambda r: r.dataset).items()}
+        is_named = all(label in (named, f"{named} (joined)") for label in references.values())
+        return cls(runs, results_table(runs), references, significance_table(runs, references), is_named)
 
-        def cell(model: str, column: str) -> Cell | None:
-            mean, spread = means[column][model], spreads[column][model]
-            best = means[column].min() if is_better_lower(re.split("[/ ]", column)[-1]) else means[column].max()
-            spread = "" if pd.isna(spread) else f"{spread:.4f}"
-            return None if pd.isna(mean) else Cell(f"{mean:.4f}", spread, mean == best, (model, column) in significant)
+    @property
+    def keys(self) -> list[Key]:
+        by_dataset = split_by(self.runs, lambda run: run.dataset).items()
+        return [(name, column) for name, own in by_dataset for column in metric_columns(own) + group_columns(own)]
 
+    def _numbers(self, labels: list[str]) -> pd.DataFrame:
+        """A row for each key and model, with what is to be marked."""
+        parts, tests = [], self.tests[self.tests["significant"]]
+        for dataset, column in self.keys:
+            scores = self.results[self.results["dataset"] == dataset].groupby("model")[column]
+            part = scores.agg(["mean", "std"]).reindex(labels).assign(dataset=dataset, metric=column)
+            merit = part["mean"] * (-1 if is_better_lower(re.split("[/ ]", column)[-1]) else 1)
+            differing = tests["model"][(tests["dataset"] == dataset) & (tests["metric"] == column)]
+            parts.append(part.assign(merit=merit, best=merit == merit.max(), significant=part.index.isin(differing)))
+        return pd.concat(parts).reset_index(names="model").set_index(["dataset", "metric", "model"])
+
+    def _table(
+        self, name: str, caption: str, marks: str, rows: Mapping[str, list[Cell]], numbers: pd.DataFrame
+    ) -> Table:
+        columns = []
+        for dataset, column in self.keys:
+            domain, _, metric = column.rpartition("/") if self.is_named else ("", "", column)
+            group = ", ".join(filter(None, [dataset * (len(self.references) > 1), domain]))
+            columns.append((group, metric_name(metric) if self.is_named or len(self.references) > 1 else metric))
         legend = "Test scores: mean and standard deviation over seeds."
-        if len(tests):
-            ablations = (
-                ", or for an ablation from that of its full model" if any(run.ablation_of for run in runs) else ""
-            )
+        if len(self.tests):
             legend += (
-                f" A dagger marks a score that differs from that of {reference}, the best on validation{ablations} "
-                f"(paired t-test over users, p < {LEVEL} after Holm's correction for {len(tests)} tests)."
+                f" {marks} (paired t-test over users, p < {LEVEL} after Holm's correction for {len(self.tests)} tests)."
             )
-        rows = {model: [cell(model, column) for column in columns] for model in means.index}
-        return cls(_protocol(runs), columns, rows, legend)
+            caption += f" {marks}."
+            tested = set(self.tests["metric"])
+            if untested := dict.fromkeys(metric_name(column) for _, column in self.keys if column not in tested):
+                caption, legend = (f"{text} No test is made of {', '.join(untested)}." for text in (caption, legend))
+        return Table(name, caption, columns, rows, numbers.drop(columns="merit").reset_index(), legend)
 
-    def _table(self, style: str, escape: Callable[[str], str], bold: str, spread: str, dagger: str) -> str:
-        def text(cell: Cell | None) -> str:
-            if cell is None:
-                return "n/a"
-            mean = bold % cell.mean if cell.is_best else cell.mean
-            return mean + (spread + cell.spread if cell.spread else "") + (dagger if cell.differs else "")
+    def _cells(self, numbers: pd.DataFrame, label: str, marks_differences: bool) -> list[Cell]:
+        rows = (numbers.loc[(*key, label)] for key in self.keys)
+        return [
+            Cell("n/a")
+            if pd.isna(row["mean"])
+            else Cell(
+                f"{row['mean']:.4f}",
+                "" if pd.isna(row["std"]) else f"{row['std']:.4f}",
+                bool(row["best"]),
+                mark=DAGGER * bool(row["significant"] and marks_differences),
+            )
+            for row in rows
+        ]
 
-        rows = [[escape(model), *map(text, cells)] for model, cells in self.rows.items()]
-        return tabulate(rows, ["model", *map(escape, self.columns)], style, disable_numparse=True)
+    def against_best(self, name: str, caption: str) -> Table:
+        """Every row, with a dagger where it differs from the best on validation or from its full model."""
+        numbers = self._numbers(labels := list(dict.fromkeys(run.label for run in self.runs)))
+        best = " and ".join(dict.fromkeys(self.references.values()))
+        variants = ", or for an ablation from that of its full model" * any(run.ablation_of for run in self.runs)
+        marks = f"A dagger marks a score that differs from that of {best}, the best on validation{variants}"
+        return self._table(name, caption, marks, {row: self._cells(numbers, row, True) for row in labels}, numbers)
 
-    def terminal(self) -> str:
-        lines = [plain(f"{name}: {text}") for name, text in self.protocol.items()]
-        return "\n".join([*lines, "", self._table("simple", plain, "%s", " ± ", " †"), "", plain(self.legend)])
+    def against_rivals(self, name: str, caption: str) -> Table:
+        """The rivals, then the reference, and then its improvement on the best of them."""
+        ours = list(dict.fromkeys(self.references.values()))
+        others = dict.fromkeys(run.label for run in self.runs if not run.ablation_of and run.label not in ours)
+        numbers = self._numbers([*others, *ours]).assign(best_rival=False, improvement=float("nan"), star=False)
+        rows = {label: self._cells(numbers, label, False) for label in (*others, *ours)}
+        improvements = [Cell("n/a")] * len(self.keys)
+        for place, key in enumerate(self.keys):
+            own, reference = numbers.sort_index().xs(key), self.references[key[0]]
+            rivals = own["merit"].drop([reference, reference.removesuffix(" (joined)")], errors="ignore").dropna()
+            if rivals.empty or pd.isna(own["merit"][reference]):
+                continue
+            rival, gain = rivals.idxmax(), own["merit"][reference] - rivals.max()
+            numbers.loc[(*key, rival), "best_rival"] = True
+            rows[rival][place] = replace(rows[rival][place], is_underlined=True)
+            if gain > 0 and own["significant"][rival]:
+                numbers.loc[(*key, reference), "star"] = True
+                rows[reference][place] = replace(rows[reference][place], mark=STAR)
+            if rivals.max():
+                numbers.loc[(*key, reference), "improvement"] = percent = 100 * gain / abs(rivals.max())
+                improvements[place] = Cell(f"{percent:+.2f}%")
+        marks = f"The best is bold and the best rival underlined. A star marks a significant win of {ours[0]} over it"
+        table = self._table(name, caption, marks, rows | ({IMPROVEMENT: improvements} if others else {}), numbers)
+        return replace(table, ruled=tuple(ours[: bool(others)]))
 
-    def markdown(self) -> str:
-        lines = [f"- **{name}:** {markdown(text)}" for name, text in self.protocol.items()]
-        table = self._table("github", markdown, "**%s**", " ± ", " †")
-        return "\n".join([*lines, "", table, "", markdown(self.legend), ""])
+    def main(self, name: str, caption: str) -> Table:
+        return (self.against_rivals if self.is_named else self.against_best)(name, caption)
 
-    def latex(self) -> str:
-        protocol = " ".join(f"{name}: {text}." for name, text in self.protocol.items())
-        table = self._table("latex_raw", latex, r"\textbf{%s}", r" $\pm$ ", r"$^\dagger$")
-        caption = rf"\caption{{{latex(protocol)} {latex(self.legend)}}}"
-        return "\n".join([r"\begin{table*}", r"\centering", caption, table, r"\end{table*}", ""])
-
-
-def _counts(data: dict[str, Any]) -> str:
-    return "; ".join(
-        f"{'' if domain == MAIN else f'{domain}: '}{part['users']:,} users, {part['items']:,} items, "
-        f"{part['train']:,} / {part['valid']:,} / {part['test']:,} train / valid / test"
-        for domain, part in unflattened(data).items()
-    )
+    def variants(self) -> Table:
+        families = dict.fromkeys(run.ablation_of for run in self.runs if run.ablation_of)
+        members = [
+            list(dict.fromkeys(r.label for r in self.runs if full in (r.label, r.ablation_of))) for full in families
+        ]
+        numbers, labels = pd.concat(map(self._numbers, members)), list(chain(*members))
+        rows = {label: self._cells(numbers, label, label not in families) for label in labels}
+        table = self._table(
+            "variants", "Variants.", "A dagger marks a significant difference from the full model", rows, numbers
+        )
+        return replace(table, ruled=tuple(families)[1:])
 
 
-def _protocol(runs: list[Run]) -> dict[str, str]:
-    whole = next((run for run in runs if not run.domain), runs[0]).result
-    rules = whole["protocol"]
-    seeds = ", ".join(map(str, dict.fromkeys(run.result["seed"] for run in runs)))
-    trials = {run.label: run.trials for run in runs if not run.ablation_of}
-    budgets = ", ".join(f"{label} {count}" for label, count in trials.items())
-    seeded = "" if rules["name"] == "time" else f" (split_seed {rules['split_seed']})"
-    lines = {
-        "Dataset": f"{whole['dataset']} ({_counts(whole['data'])})",
-        "Split": f"{rules['split']}{seeded}, the same for every model and seed",
-        "Candidates": f"{rules['candidates']}; masked at test: {rules['masked']} (protocol '{rules['name']}')",
-        "Selection": f"epoch chosen by {rules['selected_by']}; each run is scored once on test",
-        "Tuning": f"on validation only; trials: {budgets}" if any(trials.values()) else "none in this comparison",
-        "Seeds": seeds,
+def efficiency_table(runs: list[Run]) -> Table:
+    numbers, forms = efficiency(runs), ("{:,.1f}", "{:,.2f}", "{:,.0f}", "{:,.0f}")
+    datasets, labels = (list(numbers.index.unique(level)) for level in (0, 1))
+    names = ("Total (s)", "Epoch (s)", "Memory (MB)", "Parameters")
+    rows = {
+        label: [
+            Cell(form.format(numbers[column][dataset, label]) if (dataset, label) in numbers.index else "n/a")
+            for dataset in datasets
+            for column, form in zip(numbers.columns, forms, strict=True)
+        ]
+        for label in labels
     }
-    if any(run.domain for run in runs):
-        lines["Domains"] = "a single-domain model is trained on each domain alone; (joined) marks one trained on both"
-    if "question" in rules:
-        lines["Question"] = rules["question"]
-        lines["Groups"] = ". ".join(f"{name}: {meaning}" for name, meaning in GROUPS.items())
-    if doubts := dict.fromkeys(f"for {run.label} {text}" for run in runs if (text := doubt_about_epoch(run.result))):
-        lines["Convergence"] = "; ".join(doubts)
-    return lines
+    legend = (
+        "The total is building the model and training it to the chosen epoch, without validation. Memory is the peak "
+        "above the loaded data, or on the GPU if that is more. Parameters are all numbers that take gradient steps."
+    )
+    columns = [(dataset * (len(datasets) > 1), name) for dataset in datasets for name in names]
+    caption = "Training time to the chosen epoch and for one epoch, peak memory, and trained parameters."
+    return Table("efficiency", caption, columns, rows, numbers.reset_index(), legend)

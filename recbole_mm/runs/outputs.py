@@ -33,13 +33,14 @@ logger = logging.getLogger(__name__)
 def ranking_arrays(ranking: Ranking) -> Arrays:
     """One domain's part of `test_ranks.npz`."""
     queries = ranking.queries
-    trained = queries.train.inter_feat[queries.train.iid_field].numpy()
+    owners, trained = (queries.train.inter_feat[f].numpy() for f in (queries.train.uid_field, queries.train.iid_field))
     return {
         "users": queries.users,
         "items": ranking.items.astype(np.int32),
         "hits": ranking.hits,
         "positive_offsets": np.concatenate([[0], queries.n_positives.cumsum()]),
         "positive_items": np.insert(queries.positives.indices, queries.positives.indptr[1:].repeat(queries.unknown), 0),
+        "history_lengths": np.bincount(owners, minlength=queries.train.user_num)[queries.users.clip(min=0)],
         "item_counts": np.bincount(trained, minlength=queries.train.item_num),
     }
 

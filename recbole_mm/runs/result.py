@@ -17,6 +17,8 @@ from recbole_mm.serving.second_stage import SecondStage
 from recbole_mm.training.experiment import Data
 from recbole_mm.training.trainer import Trainer
 
+_DUMMIES = ("fake_loss", "dummy_param")
+
 
 def _column(records: list[dict[str, Any]], key: str) -> list[float]:
     return [round(record[key], 4) for record in records if key in record]
@@ -25,6 +27,11 @@ def _column(records: list[dict[str, Any]], key: str) -> list[float]:
 def _versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "scipy", "pandas")}
     return {"recbole_mm": __version__, "python": platform.python_version(), **libraries}
+
+
+def _trained_parameters(model: torch.nn.Module) -> int:
+    """The numbers that take gradient steps. RecBole's models without any have a dummy."""
+    return sum(p.numel() for name, p in model.named_parameters() if p.requires_grad and name not in _DUMMIES)
 
 
 def _with_stages(
@@ -69,6 +76,7 @@ def trained(
         "protocol": describe_protocol(config, data.dataset),
         "modalities": [str(data.dataset.modalities()[name]) for name in fingerprint["modalities"]],
         "parameters": sum(parameter.numel() for parameter in trainer.model.parameters()),
+        "trained_parameters": _trained_parameters(trainer.model),
         "fingerprint": fingerprint,
         "versions": _versions(),
         "device": f"{config['device']}, {torch.get_num_threads()} threads",

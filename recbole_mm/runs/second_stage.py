@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 from recbole.data.dataloader import AbstractDataLoader
 from recbole.utils import EvaluatorType
-from scipy.sparse import csr_array
 
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets.dataset import Dataset
@@ -64,17 +63,17 @@ def _unfitted(config: RunConfig, model: Model, train: Domains, name: str, vector
     return SecondStage(Stock(signals, vectors.items), events, foreign=vectors.abroad.histories)
 
 
-def _labels(domain: Dataset, queries: Queries) -> tuple[np.ndarray, Events, csr_array | None]:
-    """The users of the validation split, what each of them took, and their sampled candidates if they have such."""
+def _labels(domain: Dataset, queries: Queries) -> tuple[np.ndarray, Events]:
+    """The users of the validation split, and what each of them took. With sampled candidates, these are the queries."""
     if queries.candidates is not None:
         rows, items = queries.positives.nonzero()
-        return queries.users, Events.of(rows, items - 1, len(queries.users)), queries.candidates[:, 1:]
+        return queries.users, Events.of(rows, items - 1, len(queries.users))
     if isinstance(domain, Log):
         users, items, _ = domain.period("valid")
     else:
         users, items = (domain.build()[1].inter_feat[field].numpy() for field in (domain.uid_field, domain.iid_field))
     users, rows = np.unique(users[items > 0], return_inverse=True)
-    return users, Events.of(rows, items[items > 0] - 1, len(users)), None
+    return users, Events.of(rows, items[items > 0] - 1, len(users))
 
 
 class SecondStages:
@@ -90,7 +89,8 @@ class SecondStages:
         arrays: dict[str, Arrays] = {}
         for name, stage in self.whole.items():
             queries = queries_of(scored_domains(self.model, valid)[name][1])
-            examples = stage.examples(self.vectors[name].first_stage, *_labels(self.dataset.domains[name], queries))
+            users, labels = _labels(self.dataset.domains[name], queries)
+            examples = stage.examples(self.vectors[name].first_stage, users, labels, queries.ranked)
             scorer, folds = cross_fit(examples)
             if scorer is folds[0]:
                 logger.info("Validation shows no gain from a second stage, so it keeps the model's order.")

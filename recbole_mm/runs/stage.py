@@ -26,6 +26,7 @@ from recbole_mm.serving.store import write_content, write_vectors
 from recbole_mm.training import distributed
 from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.footprint import check_footprint
+from recbole_mm.training.gauge import MemoryGauge
 from recbole_mm.training.logs import logging_run, tracking
 from recbole_mm.training.processes import assisted
 from recbole_mm.training.trainer import create_trainer
@@ -82,6 +83,7 @@ def train_stage(
         logger.info("%s: %s", config["dataset"], _in_words(data.dataset.counts()))
         loaded = perf_counter()
         check_footprint(config, data.train.dataset)
+        gauge = stack.enter_context(MemoryGauge(config["device"]))
         model = build_model(config, data)
         fingerprint = data.fingerprint(model)
         seconds = {"load": loaded - started, "build": perf_counter() - loaded}
@@ -159,6 +161,7 @@ def train_stage(
                     folder.catalogue, {name: part.for_serving()[1] for name, part in data.dataset.domains.items()}
                 )
                 write_vectors(folder, {name: indexed(own) for name, own in vectors.items()})
+            result["peak_memory"] = gauge.read()
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from recbole_mm.serving.abroad import Abroad
 from recbole_mm.serving.events import Events
@@ -18,6 +17,7 @@ from recbole_mm.serving.search import Ragged, in_blocks, in_order
 from recbole_mm.serving.signals import Signals
 
 FirstStage = Callable[[np.ndarray], np.ndarray]  # users -> their scores [users, I]
+Ranked = Callable[[np.ndarray], np.ndarray | None]
 
 _CANDIDATES_PER_BLOCK = 128 * CANDIDATES
 _SCORES_PER_BLOCK = 1 << 23
@@ -81,10 +81,10 @@ class SecondStage:
     def _step(self, k: int) -> int:
         return max(1, min(_CANDIDATES_PER_BLOCK // max(k, CANDIDATES), _SCORES_PER_BLOCK // len(self.stock.vectors)))
 
-    def examples(self, first: FirstStage, users: np.ndarray, labels: Events, sampled: csr_array | None) -> Examples:
+    def examples(self, first: FirstStage, users: np.ndarray, labels: Events, ranked: Ranked) -> Examples:
         """From a fixed sample of the `users` whose candidates hold one of their `labels`, which must be held out.
 
-        `sampled` [users, I] marks the only items that validation ranks, if it does not rank all.
+        `ranked` marks, for some positions in `users`, the only items that validation ranks.
         """
         timed = self.signals.timed
         rows = np.random.default_rng(0).permutation(len(users))[:_MOST_USERS]
@@ -92,10 +92,8 @@ class SecondStage:
         parts: list[tuple[np.ndarray, ...]] = []
         for block in np.split(rows, range(self._step(0), len(rows), self._step(0))):
             scores, own = first(users[block]), self.histories.take(users[block].clip(min=0))
-            hidden, allowed = None if timed else (own.users, own.items), None if sampled is None else sampled[block]
-            items = self._batch(users[block], scores).candidates(
-                CANDIDATES, hidden, None if allowed is None else allowed.toarray()
-            )
+            hidden = None if timed else (own.users, own.items)
+            items = self._batch(users[block], scores).candidates(CANDIDATES, hidden, ranked(block))
             items = np.pad(items, ((0, 0), (0, width - items.shape[1])), constant_values=-1)
             hits = _among(items, labels.take(block))
             kept = np.flatnonzero(hits.any(axis=1) | (block == rows[0]))  # never none at all

@@ -6,11 +6,13 @@ from typing import Any
 
 from recbole_mm.config.entry import restore_config
 from recbole_mm.config.merging import Values
+from recbole_mm.io.results import NEW_ITEMS
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.runs.conduct import train
 from recbole_mm.tuning.cluster import Cluster
 from recbole_mm.tuning.entries import Entry
 from recbole_mm.tuning.jobs import Datasets, Worker, failure, progress
+from recbole_mm.tuning.trials import in_words
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,18 @@ class Job:
     entry: Entry
     settings: Values
     folder: RunFolder
+    place: str = ""  # the dataset's name, among several
 
     @property
     def title(self) -> str:
-        return f"{self.entry.title}, seed {self.settings['seed']}"
+        study = self.entry.study if self.entry.study == NEW_ITEMS else in_words(dict(self.entry.point))
+        return ", ".join(filter(None, [self.place, self.entry.title, study, f"seed {self.settings['seed']}"]))
 
 
 def train_all(jobs: list[Job], datasets: Datasets, cluster: Cluster | None) -> dict[str, str]:
-    """Train what is not complete, and return why each job that failed did."""
+    """Train what is not complete, and return why each job that failed did. Jobs with one folder are one run."""
+    firsts = {job.folder.path: job for job in reversed(jobs)}
+    jobs = [job for job in jobs if firsts[job.folder.path] is job]
     waiting = [job for job in jobs if not job.folder.result.is_file()]
     progress.info("%d runs: %d complete, %d to train", len(jobs), len(jobs) - len(waiting), len(waiting))
     outcomes = _on_ray(waiting, datasets, cluster) if cluster and waiting else _in_turn(waiting, datasets)

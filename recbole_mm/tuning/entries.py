@@ -1,17 +1,19 @@
-"""What a comparison trains: each model, on each domain, with and without its features."""
+"""What a comparison trains on one dataset: each model, on each domain."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from recbole_mm.config import registry
 from recbole_mm.config.entry import UserConfig, stored_settings
-from recbole_mm.config.merging import Values, changed, merged, overridden
+from recbole_mm.config.merging import Values, changed, merged
 from recbole_mm.config.tunable import PATHS, own_names
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.domains import PAIR
 from recbole_mm.io.files import read_yaml
+from recbole_mm.io.results import MAIN_STUDY
+from recbole_mm.training.logs import silenced
 from recbole_mm.tuning.jobs import Datasets, data_settings
 
 
@@ -20,12 +22,24 @@ class Entry:
     """One model with its settings. Entries that differ only in `domain` fill one row of the table together."""
 
     config: UserConfig  # as the user gave it
-    fixed: frozenset[str]  # the settings that tuning leaves alone
+    fixed: Values  # the settings that the user gave directly, which tuning leaves alone
+    files: Sequence[str | Path]
     settings: Values
     domain: str | None = None  # "source" or "target" if it sees only that one of two
     notes: tuple[str, ...] = ()
     ablation_of: str | None = None
     trials: int = 0  # with which it was tuned
+    space: str = ""  # in which it was tuned
+    study: str = MAIN_STUDY
+    point: Mapping[str, Any] = field(default_factory=dict)
+
+    def checked(self, changes: Values) -> Values:
+        """The stored form of `changes`, and of what follows from them."""
+        with silenced():
+            given = merged(self.fixed, changes)
+            new = stored_settings(UserConfig(self.config["model"], self.config["dataset"], self.files, given))
+        old = stored_settings(self.config)
+        return {name: value for name, value in new.items() if name in changes or value != old[name]}
 
     @property
     def label(self) -> str:
@@ -36,10 +50,10 @@ class Entry:
         return self.label + (f" on {self.domain}" if self.domain else "")
 
 
-def _config(
+def _entry(
     model: str, models: Sequence[str], dataset: str | None, files: Sequence[str | Path], given: Mapping[str, Any]
-) -> tuple[UserConfig, frozenset[str]]:
-    """A model's config, without the files and settings that are meant for the other models."""
+) -> Entry:
+    """A model with its config, without the files and settings that are meant for the other models."""
     foreign = {name for other in models for name in own_names(other)} - own_names(model)
     foreign |= {"domain"} if registry.model_class(model).is_cross_domain else set()
     block = given.get(model, {})
@@ -53,7 +67,7 @@ def _config(
         raise UserError("Settings metrics, eval_args and eval_step: compare needs ranked lists and validation.")
     if config["source_domain"] and modes != {"full"} and config["protocol"] != "paper":
         raise UserError("Setting protocol: on two domains, only 'paper' gives all models the same sampled candidates.")
-    return config, frozenset(own)
+    return Entry(config, own, files, stored_settings(config))
 
 
 def _by_domain(entry: Entry, datasets: Datasets) -> Iterator[Entry]:
@@ -82,8 +96,7 @@ def list_entries(
     """Check every model's settings and read the data, so that a mistake shows before anything is trained."""
     for model in models:
         registry.model_class(model)  # refuses an unknown name, and loads another package's model
-    configs = [_config(model, models, dataset, files, given) for model in models]
-    entries = [Entry(config, fixed, stored_settings(config)) for config, fixed in configs]
+    entries = [_entry(model, models, dataset, files, given) for model in models]
     first, *others = (
         data_settings(entry.settings) | {name: entry.settings[name] for name in PATHS} for entry in entries
     )
@@ -95,19 +108,3 @@ def list_entries(
     for entry in entries:
         datasets.get(entry.settings, changed(entry.config, {"domain": entry.settings["domain"]}))
     return entries
-
-
-def ablations(entry: Entry, datasets: Datasets) -> Iterator[Entry]:
-    """A multimodal model with each of its modalities alone, and with all of them shuffled across items."""
-    settings, model = entry.settings, entry.config.model_class
-    if not model.takes_content:
-        return
-    modalities = datasets.get(settings).modalities()
-    names = [name for name, modality in modalities.items() if modality.vectors is not None or not model.needs_vectors]
-    if not names:
-        return
-    unweighted = {"modality_weights": None} if "modality_weights" in settings else {}
-    changes: dict[str, Values] = {f"{name} only": {"modalities": [name], **unweighted} for name in names}
-    changes = (changes if len(names) > 1 else {}) | {"shuffled features": {"shuffle_modalities": True}}
-    for note, change in changes.items():
-        yield replace(entry, settings=overridden(settings, change), notes=(*entry.notes, note), ablation_of=entry.label)

@@ -19,7 +19,6 @@ class SlmrecSettings(Settings):
     temperature: PositiveFloat
     ssl_alpha: NonNegativeFloat
     ssl_temp: PositiveFloat
-    cosine_scores: bool
     train_batch_size: PositiveInt  # the rows that are contrasted together, also where the batch has grown
 
 
@@ -30,6 +29,8 @@ class SLMRec(MultimodalRecommender[SlmrecSettings]):
     h_u = W_u [v^0_u, ..., v^M_u], and likewise h_i
     a^m = anchor_m(a^(m-1)), from a^0 = v^0_i; the last is half as wide
     L   = InfoNCE(h_u, h_i) + ssl_alpha * sum_m -log softmax(a^m . target_m(v^m_i) / ssl_temp), within the batch
+
+    The loss takes cosines, and a score is the dot product.
     """
 
     settings_class = SlmrecSettings
@@ -60,8 +61,7 @@ class SLMRec(MultimodalRecommender[SlmrecSettings]):
 
     def forward(self) -> tuple[Tensor, Tensor]:
         users, items = self.split_nodes(torch.cat(self._views(), 1))
-        users, items = self.user_head(users), self.item_head(items)
-        return (ops.normalize(users), ops.normalize(items)) if self.settings.cosine_scores else (users, items)
+        return self.user_head(users), self.item_head(items)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
         settings, group = self.settings, self.settings.train_batch_size
