@@ -45,7 +45,8 @@ protocol: recbole            # recbole | paper | time: the rules of evaluation
 metrics: [Recall, NDCG]      # any of RecBole's metrics
 topk: [10, 20]               # the cut-offs of the metrics
 valid_metric: ~              # the metric that chooses the epoch; unset: the first metric at the largest cut-off
-max_valid_users: 50000       # validation ranks a fixed sample of this many users; the test ranks all
+max_valid_users: 50000       # validation ranks a fixed sample of this many users
+max_test_users: 100000       # the same for the test, whose figures then come with standard errors
 metric_decimal_place: 6      # decimals in a result
 
 user_inter_num_interval: ~   # keep the users with this many interactions, as in "[5,inf)"

@@ -143,3 +143,10 @@ def test_the_checks_pass_a_sound_model_and_name_what_another_breaks(variant, cap
 
     with pytest.raises(recbole_mm.UserError, match=r"(?s)where chance is.*draws random numbers.*makes a GPU wait"):
         recbole_mm.check(Noisy)
+
+    class Forgetful(sys.modules["variant"].Variant):
+        def forward(self):
+            return tuple(part * torch.ones(part.shape[1]) for part in super().forward())
+
+    with pytest.raises(recbole_mm.UserError, match=r"(?s)fails 1 of.*tensors on the GPU and on the CPU"):
+        recbole_mm.check(Forgetful, use_gpu=False)

@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -44,6 +45,25 @@ def test_validation_takes_a_fixed_sample_of_users_and_the_test_takes_all(build, 
     assert set(queries_of(first.test).users) == set(first.test.dataset.inter_feat["user_id"].tolist())
     result = recbole_mm.run("BPR", "mmrec", config_dict=settings | {"data_path": str(data_path), "epochs": 1})
     assert result["protocol"]["max_valid_users"] == 20
+
+
+def test_a_sampled_test_gives_its_standard_error_and_can_be_scored_in_full(data_path):
+    settings = {"data_path": str(data_path), "epochs": 1, "max_test_users": 50}
+    result = recbole_mm.run("BPR", "mmrec", config_dict=settings, output_dir="run")
+    recalls = np.load("run/test_ranks.npz")["hits"].sum(1) / 2
+    assert len(recalls) == 50
+    assert result["test_standard_errors"]["recall@20"] == pytest.approx(recalls.std() / 50**0.5, abs=1e-6)
+    assert "test_standard_errors" not in recbole_mm.evaluate("run", max_test_users=None)
+
+
+def test_free_memory_respects_ulimit():
+    resource, mapped = pytest.importorskip("resource"), psutil.Process().memory_info().vms
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + 10**9, limits[1]))
+    try:
+        assert 0 < memory.free_memory() <= 1.01e9
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 @pytest.mark.parametrize("settings", [{}, {"protocol": "paper"}, {"repeatable": True}])

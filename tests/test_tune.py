@@ -1,6 +1,7 @@
 """Real searches, on one cluster of two nodes. Its GPUs are only Ray's bookkeeping."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -151,3 +152,39 @@ def test_a_node_with_another_version_stops_the_search(settings, monkeypatch):
     monkeypatch.setattr("recbole_mm.tuning.cluster.__version__", "0.0.0")
     with pytest.raises(UserError, match="Every Ray node needs recbole_mm 0.0.0"):
         recbole_mm.tune("BPR", "planted", None, settings)
+
+
+FRAGILE = """
+import os
+from pathlib import Path
+
+import torch
+from fragile_marks import MARK
+
+from recbole_mm.models.multimodal.mmblend import MMBlend
+
+
+class Fragile(MMBlend):
+    def start_epoch(self):
+        if self.epoch == 3 and torch.distributed.get_rank() and not Path(MARK).exists():
+            Path(MARK).touch()
+            os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_run_on_two_nodes_survives_a_killed_worker_and_equals_two_processes(settings, tmp_path, monkeypatch):
+    """The nodes have neither the model's file nor the module beside it."""
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    (tmp_path / "fragile_marks.py").write_text(f"MARK = {str(tmp_path / 'killed')!r}")
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    monkeypatch.setattr("sys.path", list(sys.path))
+    model, settings = f"{tmp_path}/fragile.py:Fragile", settings | {"epochs": 4}
+    spread = recbole_mm.run(model, "planted", config_dict=settings, output_dir="run", ray_address="auto")
+    assert (tmp_path / "killed").exists()
+    local = recbole_mm.run(model, "planted", config_dict=settings | {"nproc": 2})
+    assert [epoch["losses"] for epoch in spread["epochs"]] == [epoch["losses"] for epoch in local["epochs"]]
+    assert spread["test_result"] == local["test_result"]
+
+    lists = [recbole_mm.recommend("run", k=5, with_="reason", **place) for place in ({}, {"ray_address": "auto"})]
+    assert [(*row[:3], row[4]) for row in lists[0]] == [(*row[:3], row[4]) for row in lists[1]]
+    np.testing.assert_allclose(lists[0].scores, lists[1].scores, rtol=1e-4, atol=1e-5)

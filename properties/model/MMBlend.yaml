@@ -1,5 +1,5 @@
 embedding_size: 128          # the width of a user's and an item's vector
-n_layers: 3                  # hops on the user-item graph
+n_layers: ~                  # hops on the user-item graph; unset: 3, or 7 if items have fewer than 5 users on average
 user_table: false            # true: users have embeddings of their own, and are no function of their history
 knn_k: 10                    # each item's neighbours by content, in each modality
 modality_weights: ~          # unset: image 0.1 and text 0.9 for exactly those two, else equal

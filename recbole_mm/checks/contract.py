@@ -3,6 +3,7 @@
 import random
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recbole_mm.checks import planted
-from recbole_mm.checks.devices import NoWaiting, gpu_branches
+from recbole_mm.checks.devices import PRETENDED, NoWaiting, PretendedGpu
 from recbole_mm.config import registry
 from recbole_mm.config.entry import UserConfig
 from recbole_mm.config.layers import RunConfig
@@ -163,13 +164,16 @@ def items_without_features_keep_finite_scores_and_gradients(bench: Bench) -> Non
         _require(all(scores.isfinite().all() for scores in _scores(model, data)), "Some scores are not finite.")
 
 
-def a_training_step_never_waits_for_the_device(bench: Bench) -> None:
+def it_would_run_on_a_gpu_and_no_step_would_wait_for_it(bench: Bench) -> None:
     """An epoch's first step may wait, as it builds the epoch's graphs."""
-    if not bench.kind.has_closed_form():
-        data, model = bench.built()
-        batch = _first_batch(model, data)
-        with gpu_branches():
-            _take_gradient(model, batch)
+    config = bench.config(epochs=2)
+    is_real = config["device"].type == "cuda"
+    config["device"] = config["device"] if is_real else PRETENDED
+    with nullcontext() if is_real else PretendedGpu():
+        train(config, mkdtemp(dir=bench.scratch))
+        if not bench.kind.has_closed_form():
+            model = build_model(config, data := load_data(config))
+            _take_gradient(model, batch := _first_batch(model, data))
             with NoWaiting():
                 _take_gradient(model, batch)
 
@@ -182,5 +186,5 @@ CHECKS: list[Callable[[Bench], None]] = [
     scores_follow_training_and_are_no_view_of_a_cache,
     held_out_rows_and_the_order_of_feature_rows_change_nothing,
     items_without_features_keep_finite_scores_and_gradients,
-    a_training_step_never_waits_for_the_device,
+    it_would_run_on_a_gpu_and_no_step_would_wait_for_it,
 ]

@@ -78,6 +78,9 @@ def _add_recommend_arguments(parser: ArgumentParser) -> None:
         help="unknown users get what is popular and unknown items are skipped (the default), or they are errors",
     )
     _add_catalogue(parser, "target")
+    parser.add_argument(
+        "--ray_address", metavar="ADDRESS", help="HOST:PORT or auto: divide the users over a Ray cluster"
+    )
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--output", metavar="FILE", help="a .csv, .parquet or .jsonl file (default: the terminal)")
     output.add_argument(
@@ -91,6 +94,7 @@ def _recommend(arguments: Namespace) -> None:
     given = vars(arguments)
     ids = {name: given[f"{name}_file"] or given[name] for name, *_ in _IDS}
     options = {name: given[name] for name in ("k", "exclude", "unknown", "where", "domain", "new_items", "output")}
+    options["ray_address"] = arguments.ray_address
     lists = recommend(arguments.run, **ids, **options, cap=dict(arguments.cap or ()), with_=given["with"])
     if arguments.output:
         print(f"Wrote {len(lists):,} rows to {arguments.output}")

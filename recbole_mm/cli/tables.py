@@ -14,6 +14,8 @@ def result_table(result: dict[str, Any]) -> str:
     for split, key in (("valid", "best_valid_result"), ("test", "test_result")):
         for domain, metrics in unflattened(result[key]).items() if result[key] else ():
             rows.append({"": split if domain == MAIN else f"{split} {domain}", **metrics})
+    for domain, errors in unflattened(result.get("test_standard_errors", {})).items():
+        rows += [{"": f"  {labelled(domain, 'standard error')}", **errors}] if errors else []
     for domain, groups in unflattened(result["test_groups"]).items() if "test_groups" in result else ():
         rows += [{"": f"  {labelled(domain, name)}", **metrics} for name, metrics in groups.items() if metrics]
     for domain, metrics in (
@@ -28,6 +30,8 @@ def result_table(result: dict[str, Any]) -> str:
             f"Protocol '{protocol['name']}'. Split: {protocol['split']}. Candidates: {protocol['candidates']}.",
             f"Masked at test: {protocol['masked']}. Epoch chosen by {protocol['selected_by']}.",
         ]
+        if "test_standard_errors" in result:
+            lines.append("The test ranks a fixed sample of the users, of the size max_test_users.")
         if "first_stage_best_valid_result" in result:
             lines.append("The second stage is fitted on validation, whose figures are therefore out of fold.")
         if "question" in protocol:

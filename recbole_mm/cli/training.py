@@ -21,12 +21,16 @@ def _add_arguments(parser: ArgumentParser) -> None:
     )
     add_dataset_arguments(parser)
     parser.add_argument("--resume", metavar="RUN", help="go on with the run in this folder, exactly where it stopped")
+    parser.add_argument(
+        "--ray_address", metavar="ADDRESS", help="HOST:PORT or auto: train on the nodes of a Ray cluster"
+    )
 
 
 def _start(arguments: Namespace) -> dict[str, Any]:
     from recbole_mm.workflows.resume import resume
     from recbole_mm.workflows.train import run
 
+    arguments.settings |= {"ray_address": arguments.ray_address}
     if arguments.resume is None:
         files = config_files(arguments)
         return run(arguments.model, arguments.dataset, files, arguments.settings, output_dir=arguments.output_dir)

@@ -187,6 +187,7 @@ class RunSettings(Settings):
     repeatable: bool
     valid_metric: str | None
     max_valid_users: PositiveInt | None
+    max_test_users: PositiveInt | None
     eval_batch_size: PositiveInt
     metric_decimal_place: NonNegativeInt
 

@@ -29,9 +29,9 @@ def describe_protocol(config: RunConfig, dataset: Domains) -> dict[str, Any]:
             f"{'everything taken, repeats included' if config['repeatable'] else 'items new to the user'}; validation "
             "scores users with a history, and the test all users, from all events before its period"
         )
-    limit, parts = config["max_valid_users"], dataset.domains.values()
+    limits = {name: config[name] for name in ("max_valid_users", "max_test_users") if config[name]}
+    n_users = max(part.user_num - 1 for part in dataset.domains.values())
     is_validated = config["eval_step"] and len(dataset.build()[1])
-    is_sampled = limit and any(part.user_num - 1 > limit for part in parts)
     return {
         "name": config["protocol"],
         "split": str(dataset.split_rule),
@@ -41,4 +41,4 @@ def describe_protocol(config: RunConfig, dataset: Domains) -> dict[str, Any]:
         "masked": "nothing" if config["repeatable"] else masked,
         "selected_by": f"validation {config['valid_metric'].lower()}" if is_validated else NOT_VALIDATED,
         **more,
-    } | ({"max_valid_users": limit} if is_sampled else {})
+    } | {name: limit for name, limit in limits.items() if n_users > limit}

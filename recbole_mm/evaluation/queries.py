@@ -46,9 +46,10 @@ class Queries:
 
 
 def _scored_users(loader: AbstractDataLoader, users: np.ndarray) -> np.ndarray:
-    """Validation recurs every epoch, and for all users it would cost the square of the data."""
-    limit = loader.config["max_valid_users"]
-    if loader._sampler.phase != "valid" or not limit or len(users) <= limit:
+    """Ranking all items for all users would cost the square of the data."""
+    limit = loader.config[f"max_{loader._sampler.phase}_users"]
+    loader.is_sampled = bool(limit) and len(users) > limit
+    if not loader.is_sampled:
         return users
     return np.sort(np.random.default_rng(loader.config["split_seed"]).choice(users, limit, replace=False))
 

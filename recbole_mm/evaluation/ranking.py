@@ -112,18 +112,19 @@ class Ranker:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
         collector = Collector(self.config)
         step = min(self._queries_per_batch(n_items), _QUERIES_PER_BATCH if second else n_queries)
-        values = torch.empty((n_queries, k), device=self.device)
-        items = torch.empty_like(values, dtype=torch.long)
-        for start in range(0, n_queries, step):
-            scores = self._scores(model, queries, start, start + step, second)
+        values = torch.zeros((n_queries, k), device=self.device)
+        items, starts = torch.zeros_like(values, dtype=torch.long), range(0, n_queries, step)
+        for start in starts[ops.own_part(len(starts))]:
+            with ops.dividing(False):
+                scores = self._scores(model, queries, start, start + step, second)
             if collector.register.need("rec.meanrank"):  # needs the whole order, so RecBole collects it
                 collector.eval_batch_collect(
                     scores, None, *_entries(queries.positives, start, start + step, self.device)
                 )
             values[start : start + step], items[start : start + step] = ops.top_k(scores, k)
             del scores  # so that the next batch reuses its memory
-        items = items.cpu()
-        if not values[:, 0].isfinite().all():
+        items = ops.summed(items).cpu()
+        if not ops.summed(values[:, 0]).isfinite().all():
             raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
         return self.judged(queries, items.numpy(), collector.data_struct)
 

@@ -10,10 +10,13 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def free_memory() -> int:
-    """The bytes that this process can still take, within its container's limit if it has one."""
-    free = psutil.virtual_memory().available
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.is_file() else "max"
-    return free if limit == "max" else min(free, int(limit) - psutil.Process().memory_info().rss)
+    """The bytes that this process can still take, within the limits of its container and of `ulimit -v`."""
+    process, rooms = psutil.Process(), [psutil.virtual_memory().available]
+    if _CONTAINER_LIMIT.is_file() and (limit := _CONTAINER_LIMIT.read_text().strip()) != "max":
+        rooms.append(int(limit) - process.memory_info().rss)
+    if hasattr(psutil, "RLIMIT_AS") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        rooms.append(addresses - process.memory_info().vms)
+    return min(rooms)
 
 
 def require_memory(needed: float, what: str, advice: str, free: int | None = None) -> None:

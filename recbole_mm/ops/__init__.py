@@ -2,6 +2,7 @@
 
 from recbole_mm.ops.cooccurrence import strongest_pairs
 from recbole_mm.ops.dense import Linear, as_weight, dropout, halved, linear, normalize, rows_linear
+from recbole_mm.ops.division import dividing, is_divided, own_part, summed
 from recbole_mm.ops.graph import Graph, take
 from recbole_mm.ops.links import Links
 from recbole_mm.ops.losses import (

@@ -8,12 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
+from recbole_mm.ops.division import is_divided, own_part, summed
 from recbole_mm.ops.memory import reusable_zeros
 
 # On x86, torch sends float32 products to MKL, which runs at less than half of oneDNN's speed on AMD processors.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 _MIN_ONEDNN_MULTIPLIES = 1 << 22
 _GATHERED_ENTRIES = 1 << 20
+_DIVIDED_RATIO = 4  # of a row's width to its product's, below which the traffic costs more than it saves
 _MIN_HALVED_ENTRIES = 1 << 22
 
 
@@ -52,7 +54,13 @@ def halved(table: Tensor, device: torch.device) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `x @ weight.T + bias` for matrices [n, d] and [m, d]. `x` may be `halved`."""
+    """Return `x @ weight.T + bias` for matrices [n, d] and [m, d]. `x` may be `halved`.
+
+    If `x` has the attribute `is_everyones`, all training processes hold it, and each multiplies a part.
+    """
+    if is_divided() and hasattr(x, "is_everyones") and x.shape[1] >= _DIVIDED_RATIO * len(weight):
+        rows = own_part(len(x))
+        return summed(F.pad(linear(x[rows], weight, bias), (0, 0, rows.start, len(x) - rows.stop)))
     if x.dtype == torch.bfloat16:
         product = F.linear(x, weight.bfloat16()).to(weight.dtype)
         return product if bias is None else product.add_(bias)

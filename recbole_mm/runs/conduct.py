@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from recbole_mm.config.merging import changed
 from recbole_mm.datasets.two_domains import Domains, open_dataset
 from recbole_mm.errors import UserError
 from recbole_mm.models.contract import Config
-from recbole_mm.runs.stage import check_unused, claimed, train_stage
+from recbole_mm.runs.stage import Elsewhere, check_unused, claimed, train_stage
 from recbole_mm.training.logs import logging_run
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ def train(
     datasets: Mapping[str, Domains] | None = None,
     on_validation: Callable[[int, float], None] | None = None,
     test: bool = True,
+    elsewhere: Elsewhere | None = None,
 ) -> dict[str, Any]:
     """Run `config` in a folder.
 
@@ -49,24 +51,24 @@ def train(
     if config["holdout"] == "test" and not (config.is_restored or "epochs" in config.given()):
         raise UserError("With holdout=test there is no validation to choose the number of epochs by, so set epochs.")
     (first, last), settings, datasets = stages(config), stored_settings(config), dict(datasets or {})
-    final = changed(config, {"holdout": last})
+    final, stage = changed(config, {"holdout": last}), partial(train_stage, elsewhere=elsewhere)
     if first is None:
-        return train_stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
+        return stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
     with logging_run(config["state"]):
         logger.info("A pilot makes the choices that need validation, and the model is then trained on that too.")
         dataset = datasets.pop(first, None) or open_dataset(changed(config, {"holdout": first}))
     is_exact = last == "none" and config["exact_epochs"]
     if not (len(dataset.build()[1]) and config["eval_step"]):
         if is_exact:
-            return train_stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
+            return stage(final, settings, output_dir, resume, datasets.get(last), on_validation, test)
         raise UserError("With holdout=none and no validation to choose the number of epochs by, set epochs.")
     own = settings | {"holdout": first}
     with claimed(config, output_dir, resume) as folder:
-        pilot = train_stage(restore_config(own), own, folder.pilot, True, dataset, on_validation, test=False)
+        pilot = stage(restore_config(own), own, folder.pilot, True, dataset, on_validation, test=False)
     del dataset
     if not test:
         return pilot | {"output_dir": str(folder.path)}
     if not is_exact:
         settings["epochs"] = own["epochs"]
         final = restore_config(settings | {"holdout": last, "epochs": pilot["best_epoch"]})
-    return train_stage(final, settings, folder.path, True, datasets.get(last), pilot=pilot)
+    return stage(final, settings, folder.path, True, datasets.get(last), pilot=pilot)

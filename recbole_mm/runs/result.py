@@ -5,11 +5,16 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 from recbole.data.dataloader import AbstractDataLoader
 
 from recbole_mm import __version__
+from recbole_mm.datasets.domain_loaders import scored_domains
 from recbole_mm.evaluation.protocol import describe_protocol
+from recbole_mm.evaluation.query_metrics import query_values
+from recbole_mm.evaluation.ranking import Ranking
+from recbole_mm.io.domains import flattened
 from recbole_mm.io.run_folder import FORMAT
 from recbole_mm.runs.reopening import score
 from recbole_mm.runs.second_stage import SecondStages
@@ -50,9 +55,20 @@ def validated(trainer: Trainer, data: Data, second: SecondStages | None) -> dict
     return _with_stages("best_valid_result", trainer, data.valid, second.out_of_fold if second else {})
 
 
+def _errors(ranking: Ranking) -> dict[str, float]:
+    """Of each metric that is a mean over lists. A user's lists are not independent, so they are added up."""
+    users, errors = np.unique(ranking.queries.users, return_inverse=True)[1], {}
+    for name in ranking.metrics:
+        if (values := query_values(name, ranking.hits, ranking.queries.n_positives)) is not None:
+            errors[name] = round(float(np.linalg.norm(np.bincount(users, values - values.mean())) / len(users)), 6)
+    return errors
+
+
 def tested(trainer: Trainer, data: Data, second: SecondStages | None) -> dict[str, Any]:
     """The figures of the test split."""
     result = _with_stages("test_result", trainer, data.test, second.whole if second else {})
+    if data.test and any(vars(part).get("is_sampled") for _, part in scored_domains(trainer.model, data.test).values()):
+        result["test_standard_errors"] = flattened({name: _errors(own) for name, own in trainer.rankings.items()})
     has_groups = data.test and trainer.config["protocol"] == "time"
     return result | ({"test_groups": trainer.groups(data.test)} if has_groups else {})
 

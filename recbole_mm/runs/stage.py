@@ -12,7 +12,7 @@ import torch
 
 from recbole_mm import ops
 from recbole_mm.config.layers import RunConfig
-from recbole_mm.config.merging import Values
+from recbole_mm.config.merging import Values, changed
 from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import OutOfMemory, UserError, shell_word
 from recbole_mm.io.files import write_json, write_yaml
@@ -29,7 +29,9 @@ from recbole_mm.training.footprint import check_footprint
 from recbole_mm.training.gauge import MemoryGauge
 from recbole_mm.training.logs import logging_run, tracking
 from recbole_mm.training.processes import assisted
-from recbole_mm.training.trainer import create_trainer
+from recbole_mm.training.trainer import Trainer, create_trainer
+
+Elsewhere = Callable[[Trainer, Domains], None]  # trains the remaining epochs into the trainer's folder
 
 logger = logging.getLogger(__name__)
 
@@ -72,17 +74,19 @@ def train_stage(
     on_validation: Callable[[int, float], None] | None = None,
     test: bool = True,
     pilot: Mapping[str, Any] | None = None,
+    elsewhere: Elsewhere | None = None,
 ) -> dict[str, Any]:
     """Train one model under `config`, in a folder that records the `settings` of the whole run."""
     with ExitStack() as stack:
         log = stack.enter_context(logging_run(config["state"]))
         started = perf_counter()
         last = RunFolder(output_dir).last if output_dir else None
-        config = stack.enter_context(assisted(config, last if last and last.exists() else None))
+        if not elsewhere:
+            config = stack.enter_context(assisted(config, last if last and last.exists() else None))
         data = load_data(config, dataset)
         logger.info("%s: %s", config["dataset"], _in_words(data.dataset.counts()))
         loaded = perf_counter()
-        check_footprint(config, data.train.dataset)
+        check_footprint(changed(config, {"nproc": 1}) if elsewhere else config, data.train.dataset)
         gauge = stack.enter_context(MemoryGauge(config["device"]))
         model = build_model(config, data)
         fingerprint = data.fingerprint(model)
@@ -131,6 +135,9 @@ def train_stage(
             logger.info("Batches have %s rows, to keep to max_steps_per_epoch.", f"{batch_size:,}")
         for name, value in pilot["chosen"].items() if pilot else ():
             setattr(model, name, value)
+        if elsewhere and trainer.start_epoch < trainer.epochs and not trainer.progress.stopped:
+            elsewhere(trainer, data.dataset)
+            trainer.resume(folder.last, data.train)
         trainer.fit(data.train, data.valid, show_progress=config["show_progress"], callback_fn=on_validation)
 
         distributed.leave()

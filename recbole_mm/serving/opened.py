@@ -61,6 +61,10 @@ class OpenedRun:
             own = dict.fromkeys(self.item_ids, -1)
             self.foreign_numbers = foreign_names(other, theirs["items"], list(range(len(abroad.rows))), own)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process hashes text otherwise."""
+        return {name: value for name, value in vars(self).items() if name != "_by_hash"}
+
     def numbers(self, kind: str, ids: list[Any]) -> np.ndarray:
         """The number of each "user" or "item", or -1."""
         found, rest = np.full(len(ids), -1), np.arange(len(ids))
@@ -156,7 +160,7 @@ class OpenedRun:
             logger.warning("%s They are left out.", message)
 
         result = copy.copy(self)
-        for stale in ("history_vectors", "directions", "_by_hash"):
+        for stale in ("history_vectors", "directions"):
             vars(result).pop(stale, None)
         result.vectors = replace(self.vectors, items=np.concatenate([self.vectors.items, vectors]))
         result.second = self.second and self.second.with_vectors(result.vectors.items)

@@ -117,7 +117,8 @@ class EpochTrainer(stock.Trainer):
                 factor, span = self.config["lr_decay"]
                 for group, rate in zip(self.optimizer.param_groups, self._scheduled[1], strict=True):
                     group["lr"] = rate * factor ** ((epoch - 1) / span)
-            sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
+            with ops.dividing(not self.is_alone):
+                sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
         names: Sequence[str] = self.model.loss_terms
         if len(names) != len(sums):  # as when a subclass adds a term
             names = [f"loss{n + 1}" if len(sums) > 1 else "loss" for n in range(len(sums))]

@@ -62,6 +62,7 @@ class Trainer(EpochTrainer):
             self.epochs, self.eval_step = 1, min(self.eval_step, 1)
         self.folder: RunFolder | None = None
         self.progress = Progress()
+        self.after_saving: Callable[[dict[str, Any]], None] = lambda record: None  # gets each epoch's record
         self.ranker = Ranker(config)
         self.rankings: dict[str, Ranking] = {}  # of the latest evaluation, by domain
         self.second: Mapping[str, SecondStage] = {}  # by domain, once a run has fitted it
@@ -69,7 +70,8 @@ class Trainer(EpochTrainer):
     def _validate(self, valid_data: AbstractDataLoader, epoch: int) -> dict[str, Any]:
         start = perf_counter()
         measure = partial(self._measure, valid_data)
-        results = measure() if self.is_alone else distributed.from_first(measure)
+        with ops.dividing(not self.is_alone and self._can_divide_validation):
+            results = measure() if self.is_alone or ops.is_divided() else distributed.from_first(measure)
         score = self._score(results)
         self.wandblogger.log_metrics(columns(results) | {"valid_step": epoch}, head="valid")
         self.tensorboard.add_scalar(f"valid/{self.valid_metric}", score, epoch)
@@ -78,6 +80,15 @@ class Trainer(EpochTrainer):
             self.best_valid_score, self.cur_step = score, 0
             self.progress.best_epoch, self.progress.best_valid_result = epoch, self._rounded(results)
         return {"valid_score": score, "valid_seconds": perf_counter() - start}
+
+    @property
+    def _can_divide_validation(self) -> bool:
+        """Not if each process would draw other candidates, or if a metric reads more than the top of a list."""
+        config = self.config
+        is_fixed = config["eval_args"]["mode"]["valid"] == "full" or (
+            config["protocol"] == "paper" and not config["repeatable"]
+        )
+        return is_fixed and self.eval_type == EvaluatorType.RANKING and "gauc" not in map(str.lower, config["metrics"])
 
     def _score(self, results: dict[str, dict[str, float]]) -> float:
         return float(np.mean([metrics[self.valid_metric] for metrics in results.values()]))
@@ -115,6 +126,22 @@ class Trainer(EpochTrainer):
         show_progress: bool = False,
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> tuple[float, dict[str, Any] | None]:
+        self.fit_epochs(train_data, valid_data, verbose, saved, show_progress, callback_fn)
+        if self.model.open_choices and valid_data and self.eval_step and self.is_first:
+            self._choose(valid_data, saved)
+        ops.release_freed_memory()
+        self.best_valid_result = self.progress.best_valid_result
+        return self.best_valid_score, self.best_valid_result
+
+    def fit_epochs(
+        self,
+        train_data: AbstractDataLoader,
+        valid_data: AbstractDataLoader | None,
+        verbose: bool,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], None] | None = None,
+    ) -> None:
         """Train until validation stops improving. Without validation, the last epoch is the best."""
         self.train_data, progress = train_data, self.progress
         if self.config["train_neg_sample_args"]["dynamic"]:
@@ -146,14 +173,10 @@ class Trainer(EpochTrainer):
                 progress.stopped = self._is_exhausted()
                 if saved and self.is_first:
                     self._save(epoch)
+                    self.after_saving(record)
                 self._report(record, bar, verbose)
                 if callback_fn and "valid_score" in record:
                     callback_fn(epoch - 1, record["valid_score"])
-        if choices and self.is_first:
-            self._choose(valid_data, saved)
-        ops.release_freed_memory()
-        self.best_valid_result = progress.best_valid_result
-        return self.best_valid_score, self.best_valid_result
 
     def _report(self, record: dict[str, Any], bar: tqdm, verbose: bool) -> None:
         line = ", ".join(f"{name} {value:.4g}" for name, value in record["losses"].items()) or "fitted"

@@ -185,6 +185,11 @@ class Cluster(ExitStack):
 
         return [node for node in ray.nodes() if node["Alive"]]
 
+    def n_places(self, use_gpu: bool) -> int:
+        """The cluster's GPUs if they are to be used, or else its nodes that have cores."""
+        nodes, gpus = [node["Resources"] for node in self.connect()._nodes()], self.share(1, use_gpu).gpus
+        return int(sum(node.get("GPU", 0) if gpus else node.get("CPU", 0) > 0 for node in nodes))
+
     def share(self, jobs: int, use_gpu: bool) -> Share:
         nodes = [node["Resources"] for node in self.connect()._nodes()]
         has_gpus = torch.backends.cuda.is_built() and any(node.get("GPU") for node in nodes)

@@ -139,18 +139,23 @@ class Worker:
         own = (registry.model_class(model), registry.defaults(model)) if registry.is_ours(model) else None
         return cls(home, share, own)
 
+    def configured(self, settings: Values, datasets: Iterable[Domains]) -> RunConfig:
+        """Make this process ready, and return the config for it."""
+        torch.set_num_threads(self.share.cpus)
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is Ray's shared memory
+        if self.own:
+            registry.add(*self.own)
+        # Ray shows a worker only the GPU that it was given.
+        config = restore_config(settings | {"gpu_id": 0, "use_gpu": self.share.gpus > 0})
+        for part in (part for dataset in datasets for part in dataset.domains.values()):
+            part.config["device"] = config["device"]
+        return config
+
     def train(self, settings: Values, datasets: Mapping[str, Domains], folder: Path, **options: Any) -> dict[str, Any]:
         import ray
 
-        torch.set_num_threads(self.share.cpus)
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is Ray's shared memory
+        config = self.configured(settings, datasets.values())
         with TemporaryDirectory() as scratch:
-            if self.own:
-                registry.add(*self.own)
-            # Ray shows a worker only the GPU that it was given.
-            config = restore_config(settings | {"gpu_id": 0, "use_gpu": self.share.gpus > 0})
-            for part in (part for dataset in datasets.values() for part in dataset.domains.values()):
-                part.config["device"] = config["device"]
             if ray.get_runtime_context().get_node_id() == self.home:
                 return train(config, folder, resume=True, datasets=datasets, **options)
             here = Path(scratch, "run")

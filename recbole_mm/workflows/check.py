@@ -18,7 +18,12 @@ def check(model: str | type[Model], config_dict: Mapping[str, Any] | None = None
     with TemporaryDirectory() as scratch, silenced():
         bench = Bench(name, Path(scratch), {**(config_dict or {}), **settings})
         for run in CHECKS:
-            title = run.__name__.replace("_", " ").capitalize().replace("full sort predict", "full_sort_predict")
+            title = (
+                run.__name__.replace("_", " ")
+                .capitalize()
+                .replace("full sort predict", "full_sort_predict")
+                .replace("gpu", "GPU")
+            )
             try:
                 run(bench)
                 passed.append(title)

@@ -19,7 +19,16 @@ from recbole_mm.training.experiment import Data
 from recbole_mm.training.logs import logging_run
 from recbole_mm.training.trainer import Trainer, create_trainer
 
-_SCORING = ("metrics", "topk", "eval_args.mode", "protocol", "repeatable", "tail_ratio", "metric_decimal_place")
+_SCORING: tuple[str, ...] = (
+    "metrics",
+    "topk",
+    "eval_args.mode",
+    "protocol",
+    "repeatable",
+    "tail_ratio",
+    "metric_decimal_place",
+)
+_SCORING += ("max_test_users",)
 
 
 def evaluate(

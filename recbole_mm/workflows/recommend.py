@@ -52,22 +52,30 @@ def recommend(
     domain: str | None = None,
     new_items: Files | None = None,
     output: str | Path | None = None,
+    ray_address: str | None = None,
     **options: Any,
 ) -> Lists:
     """Return lists for `users` and a `history`, for items `similar_to` or `together_with` some, or else for all users.
 
     A `Path` in place of ids is a file with one id a line, and in place of a history a table of events. The further
-    `options` are those of `Recommender`, of which you should keep one to ask more than once.
+    `options` are those of `Recommender`, of which you should keep one to ask more than once. With `ray_address`, a
+    cluster makes the lists of users.
     """
     if sum(query is not None for query in (history if users is None else users, similar_to, together_with)) > 1:
         raise UserError("Give only one of similar_to, together_with, and users or a history.")
+    if ray_address and any(query is not None for query in (history, similar_to, together_with)):
+        raise UserError("ray_address is for the lists of all users, or of those that you name.")
     if output is not None:
         check_output(Path(output))
         inputs = users, history, similar_to, together_with, *options.values(), *map(Path, as_list(new_items or ()))
         files.check_output(Path(output), _holds_lists, inputs)
     recommender = open_run(run, domain, new_items)
     options = {name: _listed(value) for name, value in options.items()}
-    if (items := _listed(similar_to)) is not None:
+    if ray_address:
+        from recbole_mm.tuning.ray_lists import recommend_on_ray
+
+        lists = recommend_on_ray(ray_address, recommender, _listed(users), k, exclude=exclude, **options)
+    elif (items := _listed(similar_to)) is not None:
         lists = recommender.similar(items, k, **options)
     elif (items := _listed(together_with)) is not None:
         lists = recommender.together(items, k, **options)

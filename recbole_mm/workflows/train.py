@@ -7,6 +7,7 @@ from typing import Any
 
 from recbole_mm.config.entry import UserConfig
 from recbole_mm.runs.conduct import train
+from recbole_mm.tuning.ray_train import on_ray
 
 
 def run(
@@ -17,15 +18,20 @@ def run(
     saved: bool = True,
     *,
     output_dir: str | Path | None = None,
+    ray_address: str | None = None,
 ) -> dict[str, Any]:
     """Train and test a model, as RecBole's `run_recbole` does, and return the content of `result.json`.
 
-    The run folder is `output_dir`, or else a new folder under `runs/`. With `saved=False` none is kept.
+    The run folder is `output_dir`, or else a new folder under `runs/`. With `saved=False` none is kept. With
+    `ray_address`, the epochs are trained on that cluster, by `nproc` workers or else by one a GPU or node.
     """
     settings = dict(config_dict or {})
     output_dir = settings.pop("output_dir", output_dir)
+    ray_address = settings.pop("ray_address", ray_address)
+    workers = settings.pop("nproc", None) if ray_address else None  # they need no GPUs here
     config = UserConfig(model, dataset, config_file_list, settings)
-    if saved:
-        return train(config, output_dir)
-    with TemporaryDirectory() as scratch:
-        return train(config, scratch) | {"output_dir": None}
+    with on_ray(ray_address, config, workers or (config["nproc"] if "nproc" in config.given() else None)) as elsewhere:
+        if saved:
+            return train(config, output_dir, elsewhere=elsewhere)
+        with TemporaryDirectory() as scratch:
+            return train(config, scratch, elsewhere=elsewhere) | {"output_dir": None}

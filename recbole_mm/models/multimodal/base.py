@@ -101,8 +101,10 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
         """With `projected`, only `ops.linear` will read the tables, so large constant ones may be `ops.halved`."""
         modalities = (dataset.modalities()[name] for name in self.modalities)
         loaded = FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
-        for features in loaded if projected and self._may_halve and not trained else ():
-            features.table = ops.halved(features.table, self.device)
+        for features in loaded if projected and not trained else ():
+            table = ops.halved(features.table, self.device) if self._may_halve else features.table
+            features.table = table.to(self.device)
+            vars(features.table)["is_everyones"] = True
         return loaded
 
     def content_graph(self, dataset: TrainingData, modality: str, k: int, weighted: bool = False) -> ops.Graph:

@@ -18,12 +18,13 @@ from recbole_mm.models.multimodal.item_links import fit_links
 
 _GROUP = 128  # rows of a batch that share their negatives
 _INIT_STD = 1e-3
+_SPARSE = 5  # with fewer users than this, an item needs more hops to find its neighbourhood
 _LINK_WEIGHT = 25.0  # where no validation chooses it
 
 
 class MmblendSettings(Settings):
     embedding_size: PositiveInt
-    n_layers: NonNegativeInt
+    n_layers: NonNegativeInt | None
     user_table: bool
     knn_k: PositiveInt
     modality_weights: dict[str, NonNegativeFloat] | None
@@ -67,6 +68,8 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         self.register_buffer("average", self.embedding.detach().clone())
         self.graph = ops.bipartite(self.interactions) if settings.user_table else self.interactions
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
+        is_sparse = len(self.edge_keys) < _SPARSE * self.n_items
+        self.n_layers = (7 if is_sparse else 3) if settings.n_layers is None else settings.n_layers
         is_all = config["negatives_from"] == "all"
         pool = torch.arange(1, self.n_items, device=self.device) if is_all else self.interactions.cols.unique()
         self.domains = dataset.item_domains().to(self.device) * (settings.domain_balance is not None)
@@ -95,15 +98,15 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     def _with_user_table(self, x: Tensor, graph: ops.Graph) -> Tensor:
         if self.item_graph is None:
-            return ops.light_gcn(graph.normalized(), x, self.settings.n_layers)
+            return ops.light_gcn(graph.normalized(), x, self.n_layers)
         content = F.pad(self.item_graph @ self.split_nodes(x)[1], (0, 0, self.n_users, 0))
-        return ops.light_gcn(graph.normalized(), x + content, self.settings.n_layers).add_(content)
+        return ops.light_gcn(graph.normalized(), x + content, self.n_layers).add_(content)
 
     def _item_side(self, table: Tensor, graph: ops.Graph) -> tuple[Tensor, Tensor]:
         """y and h_i, for the normalised `graph`."""
         content = 0 if self.item_graph is None else self.item_graph @ table
         y = x = table + content
-        for _ in range(rounds := max(self.settings.n_layers - 1, 0) // 2):
+        for _ in range(rounds := max(self.n_layers - 1, 0) // 2):
             y = x + graph.T @ (graph @ y)
         y = y / (rounds + 1)
         return y, (y + content) / 2
