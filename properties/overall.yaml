@@ -4,10 +4,13 @@ seed: 999                    # the seed of training; it never changes the split
 nproc: 1                     # processes that train together, one a GPU
 epochs: 1000                 # the most epochs that are trained
 stopping_step: 20            # validations without a new best after which training ends, unless the score is climbing
+watched_users: ~             # each epoch is judged on this many of validation's users, and only the chosen one on all
 train_batch_size: 2048       # rows in a training step
 max_steps_per_epoch: ~       # the batch grows to keep to this many steps; setting train_batch_size alone turns it off
+batch_by_user: false         # a batch holds all rows of some users, in place of random rows
 negatives_from: trained      # trained | all: the items that training draws negatives from
 second_stage: false          # rank the best items again with a small scorer that is fitted on validation
+decay_per_row: 0.0           # this over the number of training rows adds to weight_decay, so that one value fits any size
 lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs
 
 modalities: ~                # the modalities to use; unset: all that the folder has

@@ -10,18 +10,19 @@ from scipy.sparse import load_npz
 import recbole_mm
 from recbole_mm import ops
 from recbole_mm.datasets.domain_loaders import scored_domains
-from recbole_mm.models.multimodal import item_links
+from recbole_mm.models.multimodal import item_links, mmblend
 
 LINKED = {"epochs": 2, "link_weight": 25, "second_stage": False}
 
 
 def embed(model, data, weights, adjacency):
+    gains = dense.interactions(data.train.dataset).sum(0).clamp_min(1).sqrt().clamp_max(3)[:, None]
     nearest = sum(w * dense.knn(x, 10, False) for w, x in zip((0.1, 0.9), dense.features(data).values(), strict=True))
     if not model.settings.user_table:
         content = 0.5 * dense.normalized(nearest + nearest.T) @ weights
         graph = dense.normalized(dense.bipartite(adjacency))[: model.n_users, model.n_users :]
         mean = (weights + content + graph.T @ graph @ (weights + content)) / 2
-        return graph @ mean, (mean + content) / 2
+        return graph @ (gains * mean), (mean + content) / 2
     content = torch.zeros_like(weights)
     content[model.n_users :] = 0.5 * dense.normalized(nearest + nearest.T) @ weights[model.n_users :]
     nodes = dense.light_gcn(dense.normalized(dense.bipartite(adjacency)), weights + content, 3) + content
@@ -30,20 +31,56 @@ def embed(model, data, weights, adjacency):
 
 @pytest.mark.parametrize("user_table", [False, True])
 def test_it_agrees_with_its_equations(build, monkeypatch, user_table):
-    settings = {"embedding_size": 16, "content_weight": 0.5, "n_layers": 3, "averaging": 0.75}
+    settings = {"embedding_size": 16, "content_weight": 0.5, "n_layers": 3, "averaging": 0.75, "history_gain": 3}
     _, data, model = build(
         "MMBlend", train_batch_size=200, n_negatives=7, link_weight=0, user_table=user_table, **settings
     )
     start = model.average.clone()
     dense.randomize(model)
     batch, adjacency = next(iter(data.train)), dense.interactions(data.train.dataset)
-    u, i, drawn = batch["user_id"], batch["item_id"], model.draw_negatives(2)
-    monkeypatch.setattr(model, "draw_negatives", lambda n_groups: drawn)
+    u, i, drawn = batch["user_id"], batch["item_id"], model.softmax.draw(200)
+    monkeypatch.setattr(model.softmax, "draw", lambda n_rows: drawn)
 
     users, items = embed(model, data, model.embedding, adjacency.index_put((u, i), torch.tensor(0.0)))
     scores = (users[u] @ items.T).gather(1, torch.cat([i[:, None], drawn[torch.arange(200) // 128]], 1))
     dense.assert_same_loss(model, model.train().calculate_loss(batch), (-scores.log_softmax(1)[:, 0].mean(),))
     dense.assert_same_scores(model, *embed(model, data, start.lerp(model.embedding, 1 - 0.75**2), adjacency))
+
+
+def test_without_hops_a_row_hides_its_own_edge_and_popular_negatives_are_corrected_for(build, monkeypatch):
+    settings = {"n_layers": 1, "content_weight": 0, "popular_share": 0.5, "n_negatives": 8, "train_batch_size": 100}
+    _, data, model = build("MMBlend", batch_by_user=True, **settings)
+    dense.randomize(model)
+    batches, adjacency = list(data.train), dense.interactions(data.train.dataset)
+    assert len(torch.cat([batch["user_id"] for batch in batches]).unique_consecutive()) == 120
+    assert sum(map(len, batches)) == adjacency.sum()
+    u, i, drawn = batches[0]["user_id"], batches[0]["item_id"], model.softmax.draw(100)
+    monkeypatch.setattr(model.softmax, "draw", lambda n_rows: drawn)
+    counts, others = adjacency.sum(0), adjacency[u] - F.one_hot(i, model.n_items)
+    scores = (
+        others
+        / others.sum(1, keepdim=True).sqrt()
+        / counts.clamp_min(1).sqrt()
+        @ model.embedding
+        @ model.embedding.T
+        / 2
+    )
+    odds = 0.5 + 0.5 * counts / counts[counts > 0].mean()
+    logits = torch.cat([scores.gather(1, i[:, None]), (scores - odds.log())[:, drawn[0]]], 1)
+    dense.assert_same_loss(model, model.train().calculate_loss(batches[0]), (-logits.log_softmax(1)[:, 0].mean(),))
+
+
+def test_large_dense_data_trains_without_hops_and_resumes_exactly(data_path, monkeypatch):
+    monkeypatch.setattr(mmblend, "_LARGE", 100)
+    monkeypatch.setattr(mmblend, "_PLENTY", 5)
+    settings = {"data_path": str(data_path), "epochs": 8, "stopping_step": 90}
+    whole = recbole_mm.run("MMBlend", "planted", config_dict=settings)
+    recbole_mm.run("MMBlend", "planted", config_dict=settings | {"epochs": 2}, output_dir="part")
+    assert [e["losses"] for e in recbole_mm.resume("part", epochs=8)["epochs"]] == [
+        e["losses"] for e in whole["epochs"]
+    ]
+    assert whole["test_result"]["recall@20"] > 0.8
+    assert load_data_and_model("part/best.pt")[1].rounds == 0
 
 
 @pytest.mark.parametrize("hide_batch", [True, False])
@@ -57,7 +94,7 @@ def test_a_step_hides_its_batch_in_both_directions(build, hide_batch):
 
 def test_negatives_cover_the_items_evenly_and_never_the_padding(build):
     _, _, model = build("MMBlend", n_negatives=50)
-    counts = model.draw_negatives(9).flatten().bincount(minlength=model.n_items)
+    counts = model.softmax.draw(9 * 128).flatten().bincount(minlength=model.n_items)
     assert counts[0] == 0
     assert counts[1:].max() - counts[1:].min() <= 1
 

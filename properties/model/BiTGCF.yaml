@@ -6,7 +6,7 @@ drop_rate: 0.3               # the dropout after each hop
 connect_way: concat          # how the layers are joined
 reg_weight: 1.0e-3           # the weight of the penalty on the batch's norms
 max_steps_per_epoch: 128
-learning_rate: 1.0e-3
+learning_rate: 3.0e-3
 stopping_step: 10
 
 search_space:

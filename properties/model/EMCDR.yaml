@@ -5,11 +5,11 @@ mapping_function: non_linear # of the map between a person's two vectors
 mlp_hidden_size: [128]       # the hidden layers of a map that is not linear
 mapped_users: cold           # those without a row in the domain; shared: all who have one in the other, as RecBole-CDR
 reg_weight: 1.0e-2           # the weight of the penalty on the batch's norms
-learning_rate: 3.0e-3
-weight_decay: 1.0e-6
+learning_rate: 1.0e-2
+decay_per_row: 0.85
 stopping_step: 5
 
 search_space:
   factor_epochs: choice [10, 30, 100]
-  weight_decay: choice [1e-6, 1e-5]
+  decay_per_row: choice [0.3, 0.85]
   mapping_function: choice ['linear', 'non_linear']

@@ -9,10 +9,10 @@ temperature: 0.2             # of the contrastive loss
 reg_weight: 0.0              # the weight of the contrastive loss
 train_features: false        # whether the feature tables are trained too, as in the released code
 max_steps_per_epoch: 128
-learning_rate: 1.0e-3
+learning_rate: 5.0e-3
 lr_decay: [0.96, 50]
 
 search_space:
   reg_weight: choice [0.0, 0.01, 0.1]
   dropout: choice [0.1, 0.3]
-  learning_rate: choice [1e-3, 3e-3]
+  learning_rate: choice [1e-3, 5e-3]

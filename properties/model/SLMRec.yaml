@@ -5,7 +5,7 @@ ssl_alpha: 0.05              # the weight of the alignment task
 ssl_temp: 0.5                # the temperature of the alignment task
 train_neg_sample_args: ~     # the batch's other items are the negatives
 max_steps_per_epoch: 128
-learning_rate: 1.0e-3
+learning_rate: 5.0e-3
 weight_decay: 1.0e-4
 
 search_space:

@@ -85,6 +85,7 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
             "train_neg_sample_args",
             f"{model.name} draws its own negatives or needs none",
         ): not model.kind.takes_negatives,
+        ("batch_by_user", "it is for models of one domain"): model.kind.is_cross_domain,
         ("require_pow", "it is for LightGCN and SimpleX"): model.name not in ("LightGCN", "SimpleX"),
         (
             "modalities modality_columns modality_files shuffle_modalities extra_feature_rows additional_feat_suffix "
@@ -92,7 +93,7 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
             f"{model.name} uses no content",
         ): not model.kind.takes_content,
         (
-            "epochs stopping_step learner learning_rate weight_decay lr_decay clip_grad_norm",
+            "epochs stopping_step learner learning_rate weight_decay decay_per_row lr_decay clip_grad_norm",
             f"{model.name} is fitted in one step",
         ): model.kind.has_closed_form(),
         ("enable_scaler", "it is for a GPU"): not torch.cuda.is_available(),

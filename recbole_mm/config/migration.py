@@ -11,6 +11,8 @@ from recbole_mm.io.atomic import Dialect
 from recbole_mm.io.domains import PAIR
 from recbole_mm.io.layouts import detect_layout
 
+_FIRST_MMBLEND = {"user_table": True, "domain_balance": None, "history_gain": 1.0, "popular_share": 0.0}
+
 
 def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Stored settings of format 1, as those that give the same data and the same model now."""
@@ -27,10 +29,11 @@ def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
     result = {**settings, "rework_split_files": True, "extra_feature_rows": "last", "unload_col": None}
     result |= {"negatives_from": "all", "second_stage": False, "exact_epochs": settings["holdout"] == "none" or None}
     result |= {"feature_precision": "float32", "cold_start_share": None, "separate_modalities": None}
-    result |= {"new_item_share": None, "missing_modalities": {}, "max_test_users": None}
+    result |= {"new_item_share": None, "missing_modalities": {}, "max_test_users": None, "batch_by_user": False}
+    result |= {"decay_per_row": 0.0, "watched_users": None}
     is_joined = settings["source_domain"] and settings["domain"] == "joined"
     content: dict[str, Any] = {"modalities": []} if is_joined else {}
-    result |= {"user_table": True, "domain_balance": None} if settings["model"] == "MMBlend" else {}
+    result |= _FIRST_MMBLEND if settings["model"] == "MMBlend" else {}
     for key in [f"{name}_domain" for name in PAIR if settings["source_domain"]]:
         folder = dataset_folder(settings[key].get("data_path", settings["data_path"]), settings[key]["dataset"])
         own = {name: value for name, value in dataset_file(folder).items() if name in dataset_arguments}

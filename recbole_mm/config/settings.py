@@ -130,14 +130,17 @@ class RunSettings(Settings):
 
     epochs: PositiveInt
     stopping_step: NonNegativeInt
+    watched_users: PositiveInt | None
     eval_step: NonNegativeInt
     train_batch_size: PositiveInt
+    batch_by_user: bool
     max_steps_per_epoch: PositiveInt | None
     train_neg_sample_args: _NegativeArgs | None
     learner: Annotated[str, AfterValidator(_learner)]
     learning_rate: PositiveFloat
     lr_decay: Annotated[Annotated[list[PositiveFloat], Field(min_length=2, max_length=2)] | None, Listed]
     weight_decay: NonNegativeFloat
+    decay_per_row: NonNegativeFloat
     clip_grad_norm: dict[Literal["max_norm", "norm_type"], PositiveFloat] | None
 
     encoding: Annotated[str, AfterValidator(text_encoding)] | None

@@ -17,7 +17,10 @@ MACHINE += ("state", "show_progress", "log_wandb", "wandb_project")
 _TRAINING = {
     *training_arguments,
     "lr_decay",
+    "watched_users",
+    "decay_per_row",
     "max_steps_per_epoch",
+    "batch_by_user",
     "nproc",
     "second_stage",
     "negatives_from",

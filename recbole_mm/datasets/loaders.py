@@ -1,12 +1,13 @@
 """RecBole's samplers and loaders for our runs: the same batches by a faster route, and what each protocol hides."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 import recbole.sampler
 import torch
-from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
+from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader, TrainDataLoader
 from recbole.data.interaction import Interaction
 from scipy.sparse import csr_array
 from torch import Tensor
@@ -123,6 +124,35 @@ class FullSortLoader(FullSortEvalDataLoader):
         AbstractDataLoader.__init__(self, config, dataset, sampler)
 
 
+class TrainLoader(TrainDataLoader):
+    """RecBole's training loader, which with `batch_by_user` shuffles the users in place of the rows."""
+
+    def __iter__(self) -> Iterator[Interaction]:
+        if not (self.config["batch_by_user"] and self.shuffle):
+            return super().__iter__()
+        return map(self.collate_fn, self._by_user())
+
+    def _by_user(self) -> Iterator[np.ndarray]:
+        users, size = self._dataset.inter_feat[self.uid_field], self.batch_size
+        if self.config["single_spec"]:
+            count, rank, generator = 1, 0, self.generator
+        else:  # all processes draw one order, and take its batches in turn
+            count, rank = self.sampler.num_replicas, self.sampler.rank
+            generator = torch.Generator().manual_seed(self.sampler.seed + self.sampler.epoch)
+        order = torch.randperm(self._dataset.user_num, generator=generator).int()[users].argsort(stable=True).numpy()
+        for start in range(0, len(order), size * count):
+            yield np.array_split(np.resize(rows := order[start : start + size * count], max(len(rows), count)), count)[
+                rank
+            ]
+
+
+def adapted(config: RunConfig, train: Domains) -> RunConfig:
+    """With the settings that the model chooses for this training split."""
+    is_joined = isinstance(train, TwoDomains) and not config.model_class.is_cross_domain
+    data: Any = train.joined if is_joined else train
+    return changed(config, config.model_class.for_data(config, data))
+
+
 def create_loader(
     stock_class: type[AbstractDataLoader],
     phase: str,
@@ -134,6 +164,10 @@ def create_loader(
     """The loader of one split. `stock_class` is what RecBole would take."""
     if stock_class is FullSortEvalDataLoader:
         stock_class = FullSortLoader
+    if stock_class is TrainDataLoader:
+        stock_class = TrainLoader
+    if phase == "train":
+        config = adapted(config, dataset)
     if phase != "train":  # the first process scores all rows
         config = changed(config, {"single_spec": True})
     if phase == "train" and config["max_steps_per_epoch"]:

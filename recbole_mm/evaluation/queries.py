@@ -1,6 +1,7 @@
 """What an evaluation ranks, taken from one of RecBole's evaluation loaders."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from recbole.data.dataloader import AbstractDataLoader, FullSortEvalDataLoader
@@ -33,6 +34,14 @@ class Queries:
     unknown: np.ndarray | int = 0  # each query's further positives, which no list can hold
     popular: np.ndarray | None = None  # [items], the scores of the users below 0, who have no history
     allowed: np.ndarray | None = None  # [items], if all queries rank only these
+
+    def thinned(self, count: int | None) -> Self:
+        """At most `count` of them, evenly spaced."""
+        if not count or len(self.users) <= count:
+            return self
+        rows = np.arange(count) * len(self.users) // count
+        parts = {name: vars(self)[name] for name in ("users", "positives", "hidden", "candidates", "unknown")}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if hasattr(part, "shape")})
 
     def ranked(self, rows: np.ndarray | slice) -> np.ndarray | None:
         """Marks the only items that these queries rank, without padding: for each, for all, or None for every item."""

@@ -1,7 +1,9 @@
 """Ranking items for queries in large batches, and handing the hits to RecBole's own metrics."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from recbole.data.interaction import Interaction
 from recbole.evaluator import Collector, Evaluator
 from recbole.evaluator.collector import DataStruct
 from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from recbole_mm import ops
@@ -33,6 +36,7 @@ class Ranking:
     items: np.ndarray  # [queries, k], best first
     hits: np.ndarray  # [queries, k]
     metrics: dict[str, float]  # not rounded
+    first_stage: dict[str, float] = field(default_factory=dict)  # the same without the second stage, if there is one
 
 
 def _entries(matrix: csr_array, start: int, stop: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -43,15 +47,36 @@ def _entries(matrix: csr_array, start: int, stop: int, device: torch.device) -> 
     )
 
 
-def _rescored(second: SecondStage, scores: Tensor, queries: Queries, rows: slice, k: int) -> Tensor:
-    """The second stage's scores for its candidates. All other items follow them, in the model's order."""
+def _rescored(second: SecondStage, scores: Tensor, queries: Queries, rows: slice, k: int) -> tuple[Tensor, Tensor]:
+    """The second stage's scores [batch, C], and its candidates. An unfilled place has the padding."""
     first, users = scores.float().numpy(force=True), queries.users[rows]
     first[users <= 0] = 0
     hidden = None if queries.hidden is None else queries.hidden[rows, 1:].nonzero()
     items, values = second.rescore(users, first[:, 1:], k, hidden, queries.ranked(rows))
-    first += values.min(1, where=items >= 0, initial=0, keepdims=True) - first.max(1, keepdims=True) - 1
-    np.put_along_axis(first, items + 1, values, axis=1)
-    return torch.from_numpy(first).to(scores.device)
+    if queries.ties_lose:
+        values = np.where(items + 1 == queries.positives[rows].indices[:, None], np.nextafter(values, -np.inf), values)
+    return torch.from_numpy(values).to(scores), torch.from_numpy(items + 1).to(scores.device)
+
+
+def _in_front(scores: Tensor, values: Tensor, items: Tensor) -> Tensor:
+    """`scores` with `values` for some `items`, which all others follow."""
+    lowest = values.nan_to_num(neginf=math.inf).amin(1, keepdim=True).clamp_max(0)
+    return (scores + (lowest - scores.amax(1, keepdim=True) - 1)).scatter_(1, items, values)
+
+
+def _each(work: Callable[[int], None], starts: range, is_parallel: bool) -> None:
+    """Threads that each take whole batches also share the work that is no tensor operation."""
+    threads = torch.get_num_threads()
+    if not (is_parallel and threads > 1 and len(starts) > 2 * threads):
+        list(map(work, starts))
+        return
+    work(starts[0])  # it fills the model's caches
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, starts[1:]))
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Ranker:
@@ -61,30 +86,28 @@ class Ranker:
         self.config, self.device = config, config["device"]
         self.evaluator = Evaluator(changed(config, {"metric_decimal_place": 15}))
 
-    def _scores(self, model: Scorer, queries: Queries, start: int, stop: int, second: SecondStage | None) -> Tensor:
-        """Scores [batch, I], with -inf for all that may not be ranked."""
+    def _scores(self, model: Scorer, queries: Queries, start: int, stop: int) -> Tensor:
+        """The model's scores [batch, I]."""
         users = torch.from_numpy(queries.users[start:stop].clip(min=0)).to(self.device)
         shape = (len(users), queries.positives.shape[1])
-        allowed = None if queries.candidates is None else _entries(queries.candidates, start, stop, self.device)
         try:
-            scores = (
-                model.full_sort_predict(Interaction({queries.train.uid_field: users})).to(self.device).reshape(shape)
-            )
-            if second:
-                scores = _rescored(second, scores, queries, slice(start, stop), max(self.config["topk"]))
-            if allowed:
-                scores = torch.full_like(scores, -math.inf).index_put_(allowed, scores[allowed])
+            return model.full_sort_predict(Interaction({queries.train.uid_field: users})).to(self.device).reshape(shape)
         except NotImplementedError:
+            allowed = None if queries.candidates is None else _entries(queries.candidates, start, stop, self.device)
             rows, items = allowed or torch.ones(shape, device=self.device).nonzero(as_tuple=True)
-            scores = torch.full(shape, -math.inf, device=self.device)
-            for row, item in zip(
-                *(index.split(self.config["eval_batch_size"]) for index in (rows, items)), strict=True
-            ):
-                scores[row, item] = model.predict(
-                    Interaction({queries.train.uid_field: users[row], queries.train.iid_field: item})
-                ).flatten()
-        if queries.popular is not None and not second:
-            scores[users == 0] = torch.from_numpy(queries.popular).to(scores)
+        scores = torch.full(shape, -math.inf, device=self.device)
+        for row, item in zip(*(index.split(self.config["eval_batch_size"]) for index in (rows, items)), strict=True):
+            pairs = Interaction({queries.train.uid_field: users[row], queries.train.iid_field: item})
+            scores[row, item] = model.predict(pairs).flatten()
+        return scores
+
+    def _masked(self, scores: Tensor, queries: Queries, start: int, stop: int) -> Tensor:
+        """With -inf for all that may not be ranked."""
+        if queries.candidates is not None:
+            allowed = _entries(queries.candidates, start, stop, self.device)
+            scores = torch.full_like(scores, -math.inf).index_put_(allowed, scores[allowed])
+        if queries.popular is not None:
+            scores[torch.from_numpy(queries.users[start:stop] <= 0)] = torch.from_numpy(queries.popular).to(scores)
         scores[:, 0] = -math.inf
         if queries.allowed is not None:
             scores.masked_fill_(torch.from_numpy(~queries.allowed).to(self.device), -math.inf)
@@ -103,30 +126,40 @@ class Ranker:
             scores = _SCORES_PER_BATCH["cpu"]
         return max(1, scores // n_items)
 
-    @torch.no_grad()
     def rank(self, model: Scorer, queries: Queries, second: SecondStage | None = None) -> Ranking:
         """Rank with a model that is in evaluation mode."""
         n_queries, n_items = queries.positives.shape
         k = max(self.config["topk"])
         if k >= n_items:
             raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items - 1} items.")
-        collector = Collector(self.config)
+        collectors = [Collector(self.config) for _ in range(2 if second else 1)]  # one a stage
+        needs_order = collectors[0].register.need("rec.meanrank")  # of all items, so RecBole collects it
         step = min(self._queries_per_batch(n_items), _QUERIES_PER_BATCH if second else n_queries)
-        values = torch.zeros((n_queries, k), device=self.device)
-        items, starts = torch.zeros_like(values, dtype=torch.long), range(0, n_queries, step)
-        for start in starts[ops.own_part(len(starts))]:
+        best = torch.zeros(n_queries, device=self.device)
+        items = torch.zeros((len(collectors), n_queries, k), dtype=torch.long, device=self.device)
+
+        @torch.no_grad()
+        def rank_batch(start: int) -> None:
+            rows = slice(start, stop := start + step)
             with ops.dividing(False):
-                scores = self._scores(model, queries, start, start + step, second)
-            if collector.register.need("rec.meanrank"):  # needs the whole order, so RecBole collects it
-                collector.eval_batch_collect(
-                    scores, None, *_entries(queries.positives, start, start + step, self.device)
-                )
-            values[start : start + step], items[start : start + step] = ops.top_k(scores, k)
-            del scores  # so that the next batch reuses its memory
-        items = ops.summed(items).cpu()
-        if not ops.summed(values[:, 0]).isfinite().all():
+                scores = self._scores(model, queries, start, stop)
+            rescored = second and _rescored(second, scores, queries, rows, k)
+            scores = self._masked(scores, queries, start, stop)
+            values, items[0, rows] = ops.top_k(scores, k)
+            best[rows] = values[:, 0]
+            if rescored:
+                items[1, rows] = rescored[1].gather(1, rescored[0].topk(k).indices)
+            for stage, collector in enumerate(collectors if needs_order else ()):
+                whole = _in_front(scores, *rescored) if stage and rescored else scores
+                collector.eval_batch_collect(whole, None, *_entries(queries.positives, start, stop, self.device))
+
+        starts, is_ours = range(0, n_queries, step), issubclass(self.config.model_class, EmbeddingModel)
+        _each(rank_batch, starts[ops.own_part(len(starts))], is_ours and best.is_cpu and not needs_order)
+        if not ops.summed(best).isfinite().all():
             raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
-        return self.judged(queries, items.numpy(), collector.data_struct)
+        lists = ops.summed(items).cpu().numpy()
+        first, *rest = (self.judged(queries, own, c.data_struct) for own, c in zip(lists, collectors, strict=True))
+        return replace(rest[0], first_stage=first.metrics) if rest else first
 
     def judged(self, queries: Queries, items: np.ndarray, struct: DataStruct | None = None) -> Ranking:
         """Measure ranked lists [queries, k]."""

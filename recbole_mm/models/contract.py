@@ -56,6 +56,7 @@ class TrainingData(Protocol):
     dataset_path: str
     uid_field: str
     iid_field: str
+    inter_feat: Any  # RecBole's table, with one row a pair
     user_num: int
     item_num: int
 
@@ -136,6 +137,11 @@ class Model(AbstractRecommender):
     @classmethod
     def has_closed_form(cls) -> bool:
         return cls.fit is not Model.fit
+
+    @classmethod
+    def for_data(cls, config: Config, dataset: TrainingData) -> dict[str, Any]:
+        """Settings of the model, its batches and its stopping that depend on the training split, and win for it."""
+        return {}
 
     def fit(self) -> None:
         """Fit a closed form. A model that gives this takes no gradient steps, and has one epoch."""

@@ -42,12 +42,9 @@ def _trained_parameters(model: torch.nn.Module) -> int:
 def _with_stages(
     key: str, trainer: Trainer, loader: AbstractDataLoader, second: Mapping[str, SecondStage]
 ) -> dict[str, Any]:
-    trainer.second = {}
-    figures = {key: score(trainer, loader)}
-    if not (second and loader):
-        return figures
     trainer.second = second
-    return {key: score(trainer, loader), f"first_stage_{key}": figures[key]}
+    figures = {key: score(trainer, loader)}
+    return figures | ({f"first_stage_{key}": trainer.first_stage_result} if second and loader else {})
 
 
 def validated(trainer: Trainer, data: Data, second: SecondStages | None) -> dict[str, Any]:

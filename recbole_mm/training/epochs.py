@@ -113,6 +113,10 @@ class EpochTrainer(stock.Trainer):
                 return {"epoch": epoch, "losses": {}, "train_seconds": perf_counter() - start}
             if epoch == 1 or self.model.phase != phase:
                 self._take_optimizer()
+            adapted = self.train_data.config  # by the model, to its data
+            decay = adapted["weight_decay"] + self.config["decay_per_row"] / len(self.train_data.dataset)
+            for group in self.optimizer.param_groups if decay != self.weight_decay else ():
+                group["weight_decay"] = decay
             if self.config["lr_decay"]:
                 factor, span = self.config["lr_decay"]
                 for group, rate in zip(self.optimizer.param_groups, self._scheduled[1], strict=True):

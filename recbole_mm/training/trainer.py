@@ -69,7 +69,7 @@ class Trainer(EpochTrainer):
 
     def _validate(self, valid_data: AbstractDataLoader, epoch: int) -> dict[str, Any]:
         start = perf_counter()
-        measure = partial(self._measure, valid_data)
+        measure = partial(self._measure, valid_data, self.config["watched_users"])
         with ops.dividing(not self.is_alone and self._can_divide_validation):
             results = measure() if self.is_alone or ops.is_divided() else distributed.from_first(measure)
         score = self._score(results)
@@ -99,21 +99,21 @@ class Trainer(EpochTrainer):
         return is_exhausted(scores, self.cur_step, self.stopping_step)
 
     def _choose(self, valid_data: AbstractDataLoader, saved: bool) -> None:
-        """Give each of the model's `open_choices` the value with which the best epoch validates best."""
+        """Give each of the model's `open_choices` the value that validates best, and score the best epoch on all users."""
         content = checkpoint.load(self.saved_model_file) if saved else None
         if content:
             checkpoint.restore(self.model, content)
-        sign = 1 if self.valid_metric_bigger else -1
+        sign, watched = 1 if self.valid_metric_bigger else -1, self.config["watched_users"]
         for name, values in self.model.open_choices.items():
-            outcomes = {}
+            scores = {}
             for value in values:
                 setattr(self.model, name, value)
-                outcomes[value] = self._measure(valid_data)
-            best = self.progress.chosen[name] = max(values, key=lambda value: sign * self._score(outcomes[value]))
+                scores[value] = self._score(self._measure(valid_data, watched))
+            best = self.progress.chosen[name] = max(values, key=lambda value: sign * scores[value])
             setattr(self.model, name, best)
-            self.best_valid_score = self._score(outcomes[best])
-            self.progress.best_valid_result = self._rounded(outcomes[best])
-            logger.info("Validation chose %s=%g: %s %.4f", name, best, self.valid_metric, self.best_valid_score)
+            logger.info("Validation chose %s=%g: %s %.4f", name, best, self.valid_metric, scores[best])
+        results = self._measure(valid_data)
+        self.best_valid_score, self.progress.best_valid_result = self._score(results), self._rounded(results)
         if content:
             checkpoint.save(Path(self.saved_model_file), self, content["epoch"], optimizer=content.get("optimizer"))
 
@@ -127,7 +127,12 @@ class Trainer(EpochTrainer):
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> tuple[float, dict[str, Any] | None]:
         self.fit_epochs(train_data, valid_data, verbose, saved, show_progress, callback_fn)
-        if self.model.open_choices and valid_data and self.eval_step and self.is_first:
+        if (
+            (self.model.open_choices or self.config["watched_users"])
+            and valid_data
+            and self.eval_step
+            and self.is_first
+        ):
             self._choose(valid_data, saved)
         ops.release_freed_memory()
         self.best_valid_result = self.progress.best_valid_result
@@ -144,6 +149,7 @@ class Trainer(EpochTrainer):
     ) -> None:
         """Train until validation stops improving. Without validation, the last epoch is the best."""
         self.train_data, progress = train_data, self.progress
+        self.stopping_step: int = train_data.config["stopping_step"]  # as the model has adapted it
         if self.config["train_neg_sample_args"]["dynamic"]:
             train_data.get_model(self.model)
         if not self.is_alone:
@@ -231,6 +237,7 @@ class Trainer(EpochTrainer):
         self.optimizer.load_state_dict(content["optimizer"])
         self.start_epoch, self.cur_step = content["epoch"] + 1, content["cur_step"]
         self.best_valid_score, self.progress = content["best_valid_score"], Progress(**content["progress"])
+        self.stopping_step = train_data.config["stopping_step"]
         self.progress.stopped = self._is_exhausted() or (self.progress.stopped and self.cur_step > self.stopping_step)
         if self.folder and self.progress.best_epoch == self.start_epoch:
             checkpoint.save(self.folder.best, self, content["epoch"])
@@ -242,13 +249,13 @@ class Trainer(EpochTrainer):
             torch.cuda.set_rng_state(states["cuda"].cpu(), self.device)
         train_data.generator.set_state(states["loader"].cpu())
 
-    def _measure(self, eval_data: AbstractDataLoader) -> dict[str, dict[str, float]]:
+    def _measure(self, eval_data: AbstractDataLoader, most: int | None = None) -> dict[str, dict[str, float]]:
         if self.eval_type == EvaluatorType.VALUE:
             return {MAIN: super().evaluate(eval_data, load_best_model=False)}
         self.model.eval()
         domains = scored_domains(self.model, eval_data)
         self.rankings = {
-            name: self.ranker.rank(scorer, queries_of(loader), self.second.get(name))
+            name: self.ranker.rank(scorer, queries_of(loader).thinned(most), self.second.get(name))
             for name, (scorer, loader) in domains.items()
         }
         return {domain: ranking.metrics for domain, ranking in self.rankings.items()}
@@ -278,6 +285,11 @@ class Trainer(EpochTrainer):
         if chosen:
             self.progress.chosen = dict(chosen)
             checkpoint.save(Path(self.saved_model_file), self, content["epoch"])
+
+    @property
+    def first_stage_result(self) -> dict[str, Any]:
+        """Of the latest evaluation, which had a second stage."""
+        return self._rounded({name: ranking.first_stage for name, ranking in self.rankings.items()})
 
     @property
     def latest_score(self) -> float:

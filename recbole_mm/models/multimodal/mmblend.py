@@ -1,11 +1,11 @@
 """MMBlend, this project's own model. No paper describes it."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from recbole.data.interaction import Interaction
 from recbole.utils import InputType
 from torch import Tensor, nn
@@ -15,11 +15,14 @@ from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingData
 from recbole_mm.models.multimodal.base import MultimodalRecommender, modality_shares
 from recbole_mm.models.multimodal.item_links import fit_links
+from recbole_mm.models.multimodal.sampled_softmax import SampledSoftmax
 
-_GROUP = 128  # rows of a batch that share their negatives
 _INIT_STD = 1e-3
-_SPARSE = 5  # with fewer users than this, an item needs more hops to find its neighbourhood
 _LINK_WEIGHT = 25.0  # where no validation chooses it
+_SPARSE = 5  # with fewer users than this on average, items need more hops to find their neighbourhood
+_USUAL, _PLENTY = 32, 200  # users of the median row's item
+_LARGE = 1_000_000  # rows
+_MORE_STEPS = 9  # times as many an epoch, where a step need not cross the whole graph
 
 
 class MmblendSettings(Settings):
@@ -29,8 +32,10 @@ class MmblendSettings(Settings):
     knn_k: PositiveInt
     modality_weights: dict[str, NonNegativeFloat] | None
     content_weight: NonNegativeFloat
+    history_gain: PositiveFloat | None
     hide_batch: bool
     n_negatives: PositiveInt
+    popular_share: Annotated[float, Field(ge=0, lt=1)] | None
     n_links: PositiveInt
     link_weight: NonNegativeFloat | None
     domain_balance: Annotated[float, Field(ge=0, le=1)] | None
@@ -42,14 +47,13 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     S = norm(K + K^T), with K = sum_m w_m kNN(x^m) and norm(S) = D^-1/2 S D^-1/2
     c = content_weight * S E,  x = E + c
-    A = norm(users x items); a step leaves out the edges of its own batch
+    A = norm(users x items); a step leaves out the edges of its own batch, or without hops each row its own edge
     y = mean(x, A^T A x, ...), with (n_layers + 1) // 2 terms
-    h_u = A y,  h_i = (y + c) / 2
-    L = -log softmax(h_u . h_i among n_negatives random items)
+    h_u = A (g * y),  h_i = (y + c) / 2, with g_i = min(history_gain, sqrt(the users of i))
+    L = -log softmax(h_u . h_i among n_negatives random items of i's domain)
 
     The score is h_u . h_i, from a moving average of E over the steps, plus that of `fit_links`, which is not trained.
     Unless `link_weight` is set, the epoch is chosen without the links, and their weight after it.
-    On two joined domains, the negatives are of the positive's domain, and a domain of n rows weighs n^-domain_balance.
     With `user_table`, users have rows of E too, and h is LightGCN's mean over the layers of E + c, plus c.
     """
 
@@ -63,20 +67,25 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
-        settings, n_nodes = self.settings, self.n_users * self.settings.user_table + self.n_items
+        settings, chosen = self.settings, vars(self.settings) | self.for_data(config, dataset)
+        self.n_layers = chosen["n_layers"]
+        self.rounds = max(self.n_layers - 1, 0) // 2
+        n_nodes = self.n_users * settings.user_table + self.n_items
         self.embedding = nn.Parameter(_INIT_STD * torch.randn(n_nodes, settings.embedding_size))
         self.register_buffer("average", self.embedding.detach().clone())
         self.graph = ops.bipartite(self.interactions) if settings.user_table else self.interactions
         self.edge_keys = self.interactions.rows * self.n_items + self.interactions.cols  # ascending
-        is_sparse = len(self.edge_keys) < _SPARSE * self.n_items
-        self.n_layers = (7 if is_sparse else 3) if settings.n_layers is None else settings.n_layers
-        is_all = config["negatives_from"] == "all"
-        pool = torch.arange(1, self.n_items, device=self.device) if is_all else self.interactions.cols.unique()
-        self.domains = dataset.item_domains().to(self.device) * (settings.domain_balance is not None)
-        sizes = self.domains[self.interactions.cols].bincount()
-        self.pools = [pool[self.domains[pool] == domain] for domain in range(len(sizes))]
-        odds = sizes.float() ** -(settings.domain_balance or 0)
-        self.domain_weights = odds * sizes.sum() / (odds * sizes).sum()
+        self.lengths = self.interactions.row_sums()
+        roots = self.interactions.T.row_sums().clamp_min(1).sqrt()
+        self.item_scales = roots.clamp_max(chosen["history_gain"]) / roots
+        self.gains = roots.clamp_max(chosen["history_gain"])[self.interactions.cols]  # for each edge
+        self.histories = self.interactions.with_weights(self.item_scales[self.interactions.cols])
+        self.softmax = SampledSoftmax(
+            self.interactions.cols,
+            dataset.item_domains().to(self.device) * (settings.domain_balance is not None),
+            *(settings.n_negatives, chosen["popular_share"], settings.domain_balance or 0),
+            draws_untrained=config["negatives_from"] == "all",
+        )
 
         self.item_graph = None
         self.link_weight = _LINK_WEIGHT if settings.link_weight is None else settings.link_weight
@@ -90,6 +99,24 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             nearest = ops.blend(weights.values(), graphs)
             self.item_graph = settings.content_weight * (nearest + nearest.T).normalized()
 
+    @classmethod
+    def for_data(cls, config: Config, dataset: TrainingData) -> dict[str, Any]:
+        """Hops tell the model about items that few users have. Where such items are rare, large data trains without."""
+        items = dataset.inter_feat[dataset.iid_field]
+        typical = 0 if config["user_table"] else items.bincount()[items].median().item()
+        is_plentiful = config["n_layers"] is None and len(items) >= _LARGE and typical >= _PLENTY
+        chosen = {
+            "n_layers": 1 if is_plentiful else 7 if len(items) < _SPARSE * dataset.item_num else 3,
+            "history_gain": max(1, typical / _USUAL) ** 0.85,  # A shrinks popular items, and decay bounds E
+            "popular_share": 0.5 * is_plentiful,
+        }
+        chosen = {name: value for name, value in chosen.items() if config[name] is None}
+        if is_plentiful and config["max_steps_per_epoch"]:
+            chosen["max_steps_per_epoch"] = config["max_steps_per_epoch"] * _MORE_STEPS
+            chosen["weight_decay"] = config["weight_decay"] / _MORE_STEPS**0.5
+            chosen["stopping_step"] = config["stopping_step"] // _MORE_STEPS
+        return chosen | ({"batch_by_user": True} if is_plentiful else {})
+
     def links(self) -> ops.Links | None:
         if not (self.unit_links and self.link_weight):
             return None
@@ -102,14 +129,16 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         content = F.pad(self.item_graph @ self.split_nodes(x)[1], (0, 0, self.n_users, 0))
         return ops.light_gcn(graph.normalized(), x + content, self.n_layers).add_(content)
 
-    def _item_side(self, table: Tensor, graph: ops.Graph) -> tuple[Tensor, Tensor]:
-        """y and h_i, for the normalised `graph`."""
-        content = 0 if self.item_graph is None else self.item_graph @ table
-        y = x = table + content
-        for _ in range(rounds := max(self.n_layers - 1, 0) // 2):
-            y = x + graph.T @ (graph @ y)
-        y = y / (rounds + 1)
-        return y, (y + content) / 2
+    def _item_side(self, table: Tensor, graph: ops.Graph, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """y, and h_i for `rows`, from the normalised `graph`. Processes divide its users among them."""
+        content = None if self.item_graph is None else self.item_graph @ table
+        y = x = table if content is None else table + content
+        if self.rounds and ops.is_divided():
+            graph = graph.take_rows(torch.arange(self.n_users, device=self.device)[ops.own_part(self.n_users)])
+        for _ in range(self.rounds):
+            y = x + ops.summed(graph.T @ (graph @ y))
+        y = y / (self.rounds + 1) if self.rounds else y
+        return y, ops.take(y if content is None else y + content, rows) / 2
 
     def _averaged(self) -> Tensor:
         return self.average.lerp(self.embedding.detach(), 1 - self.settings.averaging)
@@ -118,42 +147,41 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         if self.settings.user_table:
             return self.split_nodes(self._with_user_table(self._averaged(), self.graph))
         y, items = self._item_side(self._averaged(), graph := ops.two_sided(self.graph))
-        return graph @ y, items
+        return graph.with_weights(self.gains * graph.weights) @ y, items
 
     def history_rows(self) -> Tensor | None:
         if self.settings.user_table:
             return None
-        y = self._item_side(self._averaged(), ops.two_sided(self.graph))[0]
-        return y * self.graph.T.row_sums().clamp_min(1).rsqrt()[:, None]
+        return self._item_side(self._averaged(), ops.two_sided(self.graph))[0] * self.item_scales[:, None]
 
     def visible_graph(self, users: Tensor, items: Tensor) -> ops.Graph:
-        """The user-item graph of one step, in which an edge that is left out weighs 0."""
-        kept = torch.ones_like(self.interactions.weights)
+        """The user-item graph of one step, in which the edges of every process's batch weigh 0."""
+        hidden = torch.zeros_like(self.interactions.weights)
         if self.settings.hide_batch:
-            kept.index_fill_(0, torch.searchsorted(self.edge_keys, users * self.n_items + items), 0)
-        graph = self.interactions.with_weights(kept)
+            hidden.index_fill_(0, torch.searchsorted(self.edge_keys, users * self.n_items + items), 1)
+        graph = self.interactions.with_weights(kept := 1 - ops.summed(hidden).sign())
         return self.graph.with_weights(torch.cat([kept, graph.T.weights])) if self.settings.user_table else graph
 
-    def draw_negatives(self, n_groups: int) -> Tensor:
-        """[groups, domains x n_negatives]. Items are dealt out in turn, so that each is drawn about equally often."""
-        turns = torch.arange(n_groups * self.settings.n_negatives, device=self.device).view(n_groups, -1)
-        return torch.cat([p[torch.randperm(len(p), device=self.device)][turns % len(p)] for p in self.pools], 1)
+    def _without_own_item(self, y: Tensor, users: Tensor, items: Tensor) -> Tensor:
+        """h_u for each row, from the user's other items. Only the batch's users are read, and each of them once."""
+        distinct, places = users.unique(return_inverse=True) if users.is_cpu else (None, users)
+        hidden = int(self.settings.hide_batch)
+        own = hidden * self.item_scales[items, None] * ops.take(y, items)
+        sums = ops.take(self.histories.times(y, distinct), places) - own
+        return sums * (self.lengths[users] - hidden).clamp_min(1).rsqrt()[:, None]
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor]:
-        self.average = self._averaged()
+        self.average.lerp_(self.embedding.detach(), 1 - self.settings.averaging)
         users, items = interaction[self.USER_ID], interaction[self.ITEM_ID]
-        size, n_groups = len(users), -(-len(users) // _GROUP)
-        others = self.draw_negatives(n_groups)
-        graph, rows = self.visible_graph(users, items), torch.cat([items, others.flatten()])
+        negatives = self.softmax.draw(len(users))
+        rows = torch.cat([items, negatives.flatten()])
         if self.settings.user_table:
-            taken = ops.take(self._with_user_table(self.embedding, graph), torch.cat([users, rows + self.n_users]))
-            queries, positives, negatives = taken.split([size, size, others.numel()])
+            nodes = self._with_user_table(self.embedding, self.visible_graph(users, items))
+            queries, vectors = ops.take(nodes, torch.cat([users, rows + self.n_users])).tensor_split([len(users)])
+        elif self.rounds:
+            y, vectors = self._item_side(self.embedding, graph := ops.two_sided(self.visible_graph(users, items)), rows)
+            queries = graph.with_weights(self.gains * graph.weights).times(y, users)
         else:
-            y, vectors = self._item_side(self.embedding, graph := ops.two_sided(graph))
-            queries = ops.take(graph @ y, users)
-            positives, negatives = ops.take(vectors, rows).split([size, others.numel()])
-        groups = F.pad(queries, (0, 0, 0, -size % _GROUP)).view(n_groups, _GROUP, -1)
-        scores = (groups @ negatives.view(*others.shape, -1).mT).view(-1, len(self.pools), self.settings.n_negatives)
-        domains = self.domains[items]
-        rivals = scores.logsumexp(2)[:size].gather(1, domains[:, None])[:, 0]
-        return ((self.domain_weights[domains] * F.softplus(rivals - ops.dot(queries, positives))).mean(),)
+            y, vectors = self._item_side(self.embedding, self.graph, rows)
+            queries = self._without_own_item(y, users, items)
+        return (self.softmax.loss(queries, vectors, items, negatives),)

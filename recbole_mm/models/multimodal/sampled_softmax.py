@@ -1,0 +1,50 @@
+"""A softmax over all items of a domain, estimated from a few that neighbouring rows of a batch share."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recbole_mm import ops
+
+GROUP = 128  # rows that share their negatives
+
+
+class SampledSoftmax:
+    """Of `count` negatives, a `popular_share` is drawn by popularity, and the scores are corrected for that.
+
+    `taken` has the item of each training row, and `domains` the domain of each item. A row of a domain with n rows
+    weighs n^-balance.
+    """
+
+    def __init__(
+        self, taken: Tensor, domains: Tensor, count: int, popular_share: float, balance: float, draws_untrained: bool
+    ) -> None:
+        pool = torch.arange(1, len(domains), device=taken.device) if draws_untrained else taken.unique()
+        sizes, self.domains = domains[taken].bincount(), domains
+        self.pools = [pool[domains[pool] == domain] for domain in range(len(sizes))]
+        self.taken = [taken[domains[taken] == domain] for domain in range(len(sizes))] if popular_share else self.pools
+        self.count, self.n_popular = count, int(popular_share * count)
+        popularity = (
+            taken.bincount(minlength=len(domains)) * (domains[pool].bincount() / sizes)[domains]
+        )  # 1 on average
+        self.log_odds = (1 + self.n_popular / count * (popularity - 1)).log()
+        weights = sizes.float() ** -balance
+        self.weights = weights * sizes.sum() / (weights * sizes).sum()
+
+    def draw(self, n_rows: int) -> Tensor:
+        """[groups, domains x count]. Items are dealt out in turn, so that each is drawn about equally often."""
+        n_groups, device, parts = -(-n_rows // GROUP), self.domains.device, []
+        turns = torch.arange(n_groups * (self.count - self.n_popular), device=device).view(n_groups, -1)
+        for pool, taken in zip(self.pools, self.taken, strict=True):
+            parts.append(pool[torch.randperm(len(pool), device=device)][turns % len(pool)])
+            parts.append(taken[torch.randint(len(taken), (n_groups, self.n_popular), device=device)])
+        return torch.cat(parts, 1)
+
+    def loss(self, queries: Tensor, vectors: Tensor, items: Tensor, negatives: Tensor) -> Tensor:
+        """`vectors` are those of the rows' `items`, and then those of the `negatives`."""
+        positives, others = vectors.split([len(items), negatives.numel()])
+        groups = F.pad(queries, (0, 0, 0, -len(items) % GROUP)).view(len(negatives), GROUP, -1)
+        scores = torch.baddbmm(-self.log_odds[negatives][:, None], groups, others.view(*negatives.shape, -1).mT)
+        domains = self.domains[items]
+        rivals = scores.view(-1, len(self.pools), self.count).logsumexp(2)[: len(items)].gather(1, domains[:, None])
+        return (self.weights[domains] * F.softplus(rivals[:, 0] - ops.dot(queries, positives))).mean()
