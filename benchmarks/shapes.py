@@ -40,6 +40,8 @@ SHAPES = {
     "sports": (lambda sports, rng: sports(), REAL),
     "sports-narrow": (lambda sports, rng: sports(), NARROW),
     "sports-x10": (lambda sports, rng: _tiled(sports(), 10, rng), NARROW),
+    "drawn-sports": (lambda sports, rng: _drawn(35_598, 18_357, 8, rng), REAL),
+    "small": (lambda sports, rng: _drawn(500, 400, 20, rng), NARROW),
     "dense-users": (lambda sports, rng: _drawn(600, 5000, 500, rng), NARROW),
     "hubs": (lambda sports, rng: _with_hubs(sports(), rng), NARROW),
     "wide": (lambda sports, rng: _drawn(5000, 4000, 15, rng), (16384, 384)),

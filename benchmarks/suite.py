@@ -95,8 +95,9 @@ def report(dataset, work, door, words, run=None):
 def time_model(dataset, case, door, common):
     model, *words = case.split(",")
     name, run = dataset, Path(f"{dataset}-{case}-{door}")
-    if model == "DisenCDR":
-        name, words = "ml-100k-genres" if dataset == "ml-100k" else f"{dataset}_odd", [*words, "--warmup_epochs=0"]
+    if model in ("CMF", "EMCDR", "BiTGCF", "CDRIB", "DisenCDR"):
+        name = "ml-100k-genres" if dataset == "ml-100k" else f"{dataset}_odd"
+        words += ["--warmup_epochs=0"] * (model == "DisenCDR")
     words = [f"--model={model}", f"--dataset={name}", f"--output_dir={run}", *common, *words]
     report(dataset, case, door, [*(PROGRAM if door == "cli" else [*CHILD, door]), *words], run)
 

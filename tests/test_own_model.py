@@ -1,6 +1,7 @@
 """Models of a user's own: in a file, or as an installed package's entry point."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -150,3 +151,11 @@ def test_the_checks_pass_a_sound_model_and_name_what_another_breaks(variant, cap
 
     with pytest.raises(recbole_mm.UserError, match=r"(?s)fails 1 of.*tensors on the GPU and on the CPU"):
         recbole_mm.check(Forgetful, use_gpu=False)
+
+
+@pytest.mark.parametrize("page", ["own_model.md", "porting.md"])
+@pytest.mark.usefixtures("variant")
+def test_the_manuals_models_keep_the_contract(page):
+    source = re.search(r"```python\n(.*?)```", (EXAMPLE.parents[1] / "docs" / page).read_text("utf-8"), re.DOTALL)[1]
+    (path := Path(source.split()[1])).write_text(source)
+    assert len(recbole_mm.check(f"{path}:{re.findall(r'class ([A-Za-z]+)', source)[-1]}")) == len(CHECKS)

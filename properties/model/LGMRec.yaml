@@ -14,4 +14,4 @@ learning_rate: 1.0e-3
 search_space:
   hyper_num: choice [4, 64]
   alpha: choice [0.2, 0.6]
-  learning_rate: choice [1e-3, 3e-3]
+  cl_weight: choice [0.0, 1e-4]

@@ -27,7 +27,8 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
     """`grad.T @ x` as the gradient of a 1 x 1 convolution, which needs no transposed copy."""
     images = (part.contiguous()[None, :, None].permute(0, 3, 1, 2) for part in (x, grad))
-    return conv2d_weight(next(images), (grad.shape[1], x.shape[1], 1, 1), next(images)).flatten(1)
+    # The dilation changes nothing, but without one, torch keeps a single thread away from oneDNN.
+    return conv2d_weight(next(images), (grad.shape[1], x.shape[1], 1, 1), next(images), dilation=2).flatten(1)
 
 
 class _OneDnnLinear(torch.autograd.Function):

@@ -34,7 +34,7 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 def pair_norms(users: Tensor, items: Tensor, present: Tensor) -> Tensor:
     """RecBole's `EmbLoss`, for the `present` rows of `pair_entropy` as two labelled rows each."""
-    squares = 2 * users.square().sum(1) @ present, items.square().sum(1) @ present.repeat(2)
+    squares = 2 * dot(users, users) @ present, dot(items, items) @ present.repeat(2)
     return torch.stack(squares).clamp_min(1e-24).sqrt().sum() / (2 * present.sum().clamp_min(1))
 
 
