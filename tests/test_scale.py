@@ -122,3 +122,20 @@ def test_a_refusal_names_what_to_change(data_path, monkeypatch, name, settings, 
     monkeypatch.setattr(memory, "free_memory", lambda: free)
     with pytest.raises(UserError, match=advice):
         recbole_mm.run(name, "mmrec", config_dict={"data_path": str(data_path), "use_gpu": False, **settings})
+
+
+def test_recomputed_activations_give_the_same_gradients(build, monkeypatch):
+    _, data, model = build("DisenCDR", "a_b", warmup_epochs=0, embedding_size=8, train_batch_size=32)
+    batch, gradients, model = next(iter(data.train)), [], model.train()
+    for many in (10**9, 0):
+        monkeypatch.setattr(ops.memory, "_MANY", many)
+        torch.manual_seed(0)
+        gradients.append(torch.autograd.grad(sum(model.calculate_loss(batch)), list(model.parameters())))
+    torch.testing.assert_close(*gradients)
+
+
+def test_wide_vectors_place_new_users_with_a_map_that_is_linear_in_the_width(data_path):
+    settings = {"data_path": str(data_path), "embedding_size": 600, "epochs": 8, "learning_rate": 0.01}
+    recbole_mm.run("BPR", "planted", config_dict=settings | {"train_batch_size": 256}, output_dir="run")
+    assert np.load("run/vectors.npz")["history_map"].shape == (3, 600)
+    assert {int(row[2][1:]) % 4 for row in recbole_mm.recommend("run", k=5, history=["i1", "i5", "i9", "i13"])} == {1}

@@ -20,7 +20,6 @@ train_batch_size: 256
 max_steps_per_epoch: 14
 train_neg_sample_args: ~     # it draws its own
 stopping_step: 10
-watched_users: 10000
 
 search_space:
   weight_decay: choice [0.3, 0.6, 1.0]

@@ -17,7 +17,7 @@ from recbole_mm.ops.losses import (
     softmax_loss,
     weighted_mean,
 )
-from recbole_mm.ops.memory import keep_freed_memory, release_freed_memory
+from recbole_mm.ops.memory import keep_freed_memory, recomputed, release_freed_memory
 from recbole_mm.ops.propagation import (
     bipartite,
     blend,

@@ -4,11 +4,17 @@ import ctypes
 import platform
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
+from torch.utils.checkpoint import checkpoint
+
+T = TypeVar("T")
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_MANY = 1 << 24
 
 _spares: defaultdict[int, list[bytearray]] = defaultdict(list)  # by size
 
@@ -40,3 +46,10 @@ def release_freed_memory() -> None:
     _spares.clear()
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+def recomputed(function: Callable[..., T], size: int, *arguments: Any) -> T:
+    """Call a function whose activations have about `size` numbers each. If many, they are not kept."""
+    if size < _MANY or not torch.is_grad_enabled():
+        return function(*arguments)
+    return checkpoint(function, *arguments, use_reentrant=False)

@@ -11,6 +11,8 @@ import numpy as np
 
 from recbole_mm.serving.search import Ragged
 
+WIDEST = 512  # for a full map, which is quadratic in the width
+
 _RIDGE = 10  # in users' worth of evidence, so that it matters only where users are few
 _BLOCK = 1 << 15
 
@@ -29,10 +31,27 @@ def mean_matrix(lists: Ragged, n_items: int) -> Any:
     return csr_array((weights, lists.items, lists.offsets), (len(lists.lengths), n_items))
 
 
+def _by_coordinate(features: np.ndarray) -> np.ndarray:
+    """[n, 2d + 1] as [n, d, 3]."""
+    return np.stack(np.broadcast_arrays(*np.split(features[:, :-1], 2, axis=1), features[:, -1:]), axis=2)
+
+
+def _fit_coordinates(users: np.ndarray, means: Any, features: np.ndarray) -> np.ndarray:
+    gram, moments, step = np.zeros((users.shape[1], 3, 3)), np.zeros((users.shape[1], 3, 1)), _BLOCK // 32
+    for start in range(0, len(users), step):
+        block = _by_coordinate(means[start : start + step] @ features).astype(np.float64).swapaxes(0, 1)
+        gram += block.mT @ block
+        moments += block.mT @ users[start : start + step].T[..., None]
+    ridge = np.diag(_RIDGE * gram.mean(axis=0).diagonal() / len(users) + 1e-12)
+    return np.linalg.solve(gram + ridge, moments)[..., 0].T.astype(np.float32)
+
+
 def fit_history_map(users: np.ndarray, items: np.ndarray, train: Ragged) -> np.ndarray:
-    """Return the map, [2d + 1, d]."""
+    """Return the map, [2d + 1, d]. For wide vectors it is [3, d], and maps each coordinate on its own."""
     means = mean_matrix(train, len(items))
     features = _features(items, np.bincount(train.items, minlength=len(items)))
+    if items.shape[1] > WIDEST:
+        return _fit_coordinates(users, means, features)
     gram, moments = np.zeros((features.shape[1],) * 2), np.zeros((features.shape[1], users.shape[1]))
     for start in range(0, len(users), _BLOCK):
         block = (means[start : start + _BLOCK] @ features).astype(np.float64)
@@ -45,4 +64,7 @@ def fit_history_map(users: np.ndarray, items: np.ndarray, train: Ragged) -> np.n
 
 def history_vectors(items: np.ndarray, train: Ragged, history_map: np.ndarray) -> np.ndarray:
     """Return [I, d]. A new user's vector is the mean of the rows of their items."""
-    return _features(items, np.bincount(train.items, minlength=len(items))) @ history_map
+    features = _features(items, np.bincount(train.items, minlength=len(items)))
+    if len(history_map) == features.shape[1]:
+        return features @ history_map
+    return np.einsum("idk,kd->id", _by_coordinate(features), history_map)

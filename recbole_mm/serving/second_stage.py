@@ -21,7 +21,8 @@ Ranked = Callable[[np.ndarray], np.ndarray | None]
 
 _CANDIDATES_PER_BLOCK = 128 * CANDIDATES
 _SCORES_PER_BLOCK = 1 << 23
-_MOST_USERS = 40_000  # of the examples
+_USERS = 10_000, 40_000  # of the examples, the more the fewer items there are
+_MOST_SCORES = 2 * 10**9
 _MOST_CANDIDATES = 1_500_000
 
 
@@ -87,7 +88,9 @@ class SecondStage:
         `ranked` marks, for some positions in `users`, the only items that validation ranks.
         """
         timed = self.signals.timed
-        rows = np.random.default_rng(0).permutation(len(users))[:_MOST_USERS]
+        rows = np.random.default_rng(0).permutation(len(users))[
+            : np.clip(_MOST_SCORES // len(self.stock.vectors), *_USERS)
+        ]
         width, count = CANDIDATES * (3 if timed else 1), 0
         parts: list[tuple[np.ndarray, ...]] = []
         for block in np.split(rows, range(self._step(0), len(rows), self._step(0))):

@@ -34,7 +34,7 @@ class Vectors:
     items: np.ndarray  # [I, d]
     known: Ragged  # each user's items
     splits: np.ndarray  # for each entry of `known`: TRAIN, VALID, TEST, or FILTERED if a filter left it out
-    history_map: np.ndarray  # [2d + 1, d], see `new_users`
+    history_map: np.ndarray  # see `new_users`
     popular: np.ndarray  # [I], the scores for a user without a history
     links: Links | None = None
     history_rows: np.ndarray | None = None  # [I, d], if a user of n items is the sum of their rows over sqrt(n)
@@ -66,7 +66,7 @@ class Vectors:
         return bool(
             self.users.shape == (len(ids["users"]), width)
             and self.items.shape == (len(ids["items"]), width)
-            and self.history_map.shape == (2 * width + 1, width)
+            and self.history_map.shape in ((2 * width + 1, width), (3, width))
             and all(array.dtype == np.float32 and np.isfinite(array).all() for array in (self.users, self.items))
             and (self.history_rows is None or self.history_rows.shape == self.items.shape)
             and self.popular.shape == (len(self.items),)

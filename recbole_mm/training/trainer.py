@@ -69,7 +69,7 @@ class Trainer(EpochTrainer):
 
     def _validate(self, valid_data: AbstractDataLoader, epoch: int) -> dict[str, Any]:
         start = perf_counter()
-        measure = partial(self._measure, valid_data, self.config["watched_users"])
+        measure = partial(self._measure, valid_data, self.train_data.config["watched_users"])
         with ops.dividing(not self.is_alone and self._can_divide_validation):
             results = measure() if self.is_alone or ops.is_divided() else distributed.from_first(measure)
         score = self._score(results)
@@ -99,11 +99,11 @@ class Trainer(EpochTrainer):
         return is_exhausted(scores, self.cur_step, self.stopping_step)
 
     def _choose(self, valid_data: AbstractDataLoader, saved: bool) -> None:
-        """Give each of the model's `open_choices` the value that validates best, and score the best epoch on all users."""
+        """Give the model's `open_choices` the values that validate best, and score the best epoch on all users."""
         content = checkpoint.load(self.saved_model_file) if saved else None
         if content:
             checkpoint.restore(self.model, content)
-        sign, watched = 1 if self.valid_metric_bigger else -1, self.config["watched_users"]
+        sign, watched = 1 if self.valid_metric_bigger else -1, self.train_data.config["watched_users"]
         for name, values in self.model.open_choices.items():
             scores = {}
             for value in values:
@@ -128,7 +128,7 @@ class Trainer(EpochTrainer):
     ) -> tuple[float, dict[str, Any] | None]:
         self.fit_epochs(train_data, valid_data, verbose, saved, show_progress, callback_fn)
         if (
-            (self.model.open_choices or self.config["watched_users"])
+            (self.model.open_choices or self.train_data.config["watched_users"])
             and valid_data
             and self.eval_step
             and self.is_first

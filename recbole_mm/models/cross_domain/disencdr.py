@@ -31,6 +31,11 @@ class DisenCdrSettings(Settings):
     use_shared: bool
 
 
+def _encoded(encoder: Encoder, embedding: Embedding, hops: Hops, rows: Tensor | None) -> Gaussian:
+    size = sum(hops.out.shape) * embedding.weight.shape[1]
+    return ops.recomputed(lambda own: encoder(embedding(), hops, own), size, rows)
+
+
 class Side(nn.Module):
     """One domain's graph, embeddings and encoders. Its user rows are all people, whether in this domain or not."""
 
@@ -46,7 +51,7 @@ class Side(nn.Module):
         self.shared_encoder, self.guess_encoder = encoder(drop_before_heads=False), encoder(drop_before_heads=False)
 
     def users(self, people: Tensor | None = None) -> Gaussian:
-        return self.user_encoder(self.user_embedding(), self.user_hops, people)
+        return _encoded(self.user_encoder, self.user_embedding, self.user_hops, people)
 
     def specific(self) -> Tensor:
         """The means of `users`. One who has no row here takes the average of those who have."""
@@ -54,11 +59,11 @@ class Side(nn.Module):
         return torch.where(present[:, None] > 0, means, present @ means / present.sum())
 
     def items(self, items: Tensor | None = None) -> Gaussian:
-        return self.item_encoder(self.item_embedding(), self.item_hops, items)
+        return _encoded(self.item_encoder, self.item_embedding, self.item_hops, items)
 
     def guess(self, people: Tensor | None = None) -> Gaussian:
         """The shared latent as this domain alone predicts it."""
-        return self.guess_encoder(self.user_embedding(), self.user_hops, people)
+        return _encoded(self.guess_encoder, self.user_embedding, self.user_hops, people)
 
 
 class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
@@ -120,7 +125,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         rarity = 1 / self.degrees[people]
         # User latents are computed for the batch's rows, or once for everyone if that is less.
         rows, picks = (people, None) if len(people) < self.total_num_users else (None, people)
-        shared = self.shared(rows) if self._shares else None
+        size = self.source.shared_embedding.weight.numel()
+        shared = ops.recomputed(self.shared, size, rows) if self._shares else None
         quiet = self.phase == "warm-up" and not settings.noisy_warmup
         ramp = min(1, self.epoch / settings.kl_ramp_epochs)
         noise: Noise = "none" if quiet else settings.reconstruction

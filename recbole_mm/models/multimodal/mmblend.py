@@ -22,6 +22,7 @@ _LINK_WEIGHT = 25.0  # where no validation chooses it
 _SPARSE = 5  # with fewer users than this on average, items need more hops to find their neighbourhood
 _USUAL, _PLENTY = 32, 200  # users of the median row's item
 _LARGE = 1_000_000  # rows
+_WATCHED = 10_000
 _MORE_STEPS = 9  # times as many an epoch, where a step need not cross the whole graph
 
 
@@ -109,6 +110,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             "n_layers": 1 if is_plentiful else 7 if len(items) < _SPARSE * dataset.item_num else 3,
             "history_gain": max(1, typical / _USUAL) ** 0.85,  # A shrinks popular items, and decay bounds E
             "popular_share": 0.5 * is_plentiful,
+            "watched_users": _WATCHED if len(items) >= _LARGE else None,
         }
         chosen = {name: value for name, value in chosen.items() if config[name] is None}
         if is_plentiful and config["max_steps_per_epoch"]:
