@@ -18,6 +18,7 @@ import torch
 
 import recbole_mm
 from recbole_mm.config.registry import model_class
+from recbole_mm.io.files import read_json
 from recbole_mm.io.shipped import shipped_models
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -31,8 +32,8 @@ def time_models(shape):
         for name in (name for name in shipped_models() if not model_class(name).has_closed_form()):
             dataset = f"{shape}_odd" if model_class(name).is_cross_domain else shape
             settings = {"data_path": scratch, "epochs": 2, "state": "error", "show_progress": False}
-            result = recbole_mm.run(name, dataset, config_dict=settings, saved=False)
-            seconds, memory = result["seconds"], result["peak_memory"].get("gpu", 0) / 1e9
+            result = recbole_mm.run(name, dataset, config_dict=settings, output_dir=Path(scratch, name))
+            seconds, memory = result["seconds"], read_json(Path(scratch, name, "memory.json")).get("gpu", 0) / 1e9
             numbers = seconds["build"], seconds["train_epochs"][-1], seconds["valid_epochs"][-1], memory
             print(f"| {name} | {' | '.join(f'{number:.2f}' for number in numbers)} |", flush=True)
 

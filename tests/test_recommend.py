@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import recbole_mm
 from recbole_mm import Recommender, UserError
 from recbole_mm.cli import main
+from recbole_mm.config.registry import model_class
 from recbole_mm.io.shipped import shipped_models
 from recbole_mm.serving import search
 
@@ -80,7 +81,12 @@ def recall(rows, positives):
 
 
 @pytest.mark.parametrize(
-    "model", [*(name for name in shipped_models() if name not in ("DisenCDR", *TIED)), "BPR", "LightGCN"]
+    "model",
+    [
+        *(name for name in shipped_models() if not (model_class(name).is_cross_domain or name in TIED)),
+        "BPR",
+        "LightGCN",
+    ],
 )
 def test_written_lists_give_the_runs_recall(run_of, data_path, model):
     run = run_of(model)

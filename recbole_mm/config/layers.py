@@ -12,7 +12,7 @@ from recbole.utils import dataset_arguments
 
 from recbole_mm.config import devices, fates, registry
 from recbole_mm.config.folders import dataset_file, dataset_folder, pair_of
-from recbole_mm.config.merging import merged
+from recbole_mm.config.merging import changed, merged
 from recbole_mm.config.settings import RunSettings
 from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.atomic import Dialect
@@ -184,6 +184,7 @@ class RunConfig(recbole.config.Config):
         if "local_rank" in self.final_config_dict:
             self.final_config_dict.update(devices.join(self))
             return
-        self.final_config_dict.update(device=devices.choose(self), single_spec=True, local_rank=0)
+        alone = changed(self, {"nproc": 1}) if self.is_restored else self  # its processes may be on other machines
+        self.final_config_dict.update(device=devices.choose(alone), single_spec=True, local_rank=0)
         if not self.is_restored and (notice := devices.unusable_gpu(self)):
             self._notice(notice)

@@ -18,7 +18,8 @@ def same_people(ids: pd.Series, domains: Mapping[str, Dataset]) -> pd.Series:
     """
     if not all(part.is_cold and detect_layout(part.folder, part.dialect) == "disencdr" for part in domains.values()):
         return ids.notna()
-    return ids.astype(int) <= max(int(user) for part in domains.values() for user in part.held_out_users())
+    held_out = pd.Series(np.concatenate([part.held_out_users() for part in domains.values()]))
+    return ~(pd.to_numeric(ids, errors="coerce") > pd.to_numeric(held_out, errors="coerce").max())
 
 
 def hold_out_users(config: RunConfig, domains: Mapping[str, Dataset], n_shared: int) -> None:

@@ -79,7 +79,8 @@ class Dataset(Rows):
         """Whether the split is one of users: none who is held out has a training row."""
         if "is_cold" not in self._shared:
             self._shared["is_cold"] = False
-            if self.split_rule == "the files' own" and self._labels is not None:
+            matters = self.config["protocol"] == "paper" or self.config["source_domain"]
+            if matters and self.split_rule == "the files' own" and self._labels is not None:
                 users, is_held = np.asarray(self.inter_feat[self.uid_field]), self._labels.numpy() > 0
                 self._shared["is_cold"] = is_held.any() and not np.isin(users[is_held], users[~is_held]).any()
         return self._shared["is_cold"]

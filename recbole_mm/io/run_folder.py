@@ -91,6 +91,7 @@ class RunFolder:
         self.scorers = self.path / "scorers.npz"
         self.signals = self.path / "signals.npz"
         self.catalogue = self.path / "catalogue.json"
+        self.memory = self.path / "memory.json"
         self.pilot = self.path / _PILOT
 
     def write_manifest(self, **content: Any) -> None:

@@ -19,13 +19,14 @@ _MANY = 1 << 24
 _spares: defaultdict[int, list[bytearray]] = defaultdict(list)  # by size
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(is_tight: bool = False) -> None:
     """Reuse large freed blocks.
 
     By default they go back to the kernel, and a training step spends most of its time faulting them in again.
+    Where memory `is_tight`, the largest ones go back all the same, since the gaps between kept ones add a third.
     """
     if _GLIBC:
-        _GLIBC.mallopt(_MMAP_THRESHOLD, 1 << 30)
+        _GLIBC.mallopt(_MMAP_THRESHOLD, 1 << (26 if is_tight else 30))
         _GLIBC.mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 

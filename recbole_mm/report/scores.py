@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_mm.io.domains import columns, labelled, unflattened
+from recbole_mm.io.files import read_json
 from recbole_mm.io.run_folder import RunFolder, reading_arrays
 
 _LIST_ARRAYS = ("users", "items", "hits", "positive_offsets", "positive_items", "item_counts", "history_lengths")
@@ -98,7 +99,7 @@ def efficiency(runs: list[Run]) -> pd.DataFrame:
             "seed": run.result["seed"],
             "seconds to best": run.train_seconds,
             "seconds an epoch": np.median(run.result["seconds"]["train_epochs"]),
-            "peak MB": max(run.result["peak_memory"].values()) / 1e6,
+            "peak MB": max(read_json(run.folder.memory).values()) / 1e6,
             "parameters": run.result["trained_parameters"],
         }
         for run in runs

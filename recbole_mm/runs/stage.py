@@ -168,7 +168,7 @@ def train_stage(
                     folder.catalogue, {name: part.for_serving()[1] for name, part in data.dataset.domains.items()}
                 )
                 write_vectors(folder, {name: indexed(own) for name, own in vectors.items()})
-            result["peak_memory"] = gauge.read()
+            write_json(folder.memory, gauge.read())
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
 

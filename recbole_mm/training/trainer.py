@@ -34,6 +34,8 @@ from recbole_mm.training import checkpoint, distributed
 from recbole_mm.training.epochs import EpochTrainer
 from recbole_mm.training.stopping import is_exhausted
 
+_MANY_ROWS = 1_000_000
+
 logger = logging.getLogger(__name__)
 
 
@@ -149,6 +151,7 @@ class Trainer(EpochTrainer):
     ) -> None:
         """Train until validation stops improving. Without validation, the last epoch is the best."""
         self.train_data, progress = train_data, self.progress
+        ops.keep_freed_memory(is_tight=len(train_data.dataset) >= _MANY_ROWS)
         self.stopping_step: int = train_data.config["stopping_step"]  # as the model has adapted it
         if self.config["train_neg_sample_args"]["dynamic"]:
             train_data.get_model(self.model)

@@ -37,7 +37,7 @@ class DualGNN(MultimodalRecommender[S]):
     """
 
     settings_class: ClassVar[type[Settings]] = DualgnnSettings
-    table_copies = 16
+    table_copies = 24
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

@@ -119,6 +119,11 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             chosen["stopping_step"] = config["stopping_step"] // _MORE_STEPS
         return chosen | ({"batch_by_user": True} if is_plentiful else {})
 
+    @classmethod
+    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
+        """Without a table of their own, users take two copies: their vectors, and in training a hop's."""
+        return super().memory_need(config, users if config["user_table"] else users // 5, items, features)
+
     def links(self) -> ops.Links | None:
         if not (self.unit_links and self.link_weight):
             return None
