@@ -83,3 +83,42 @@ def test_bad_data_ends_every_process_with_one_message(data_path, capfd):
         )
     assert "Traceback" not in capfd.readouterr().err
     assert not torch.distributed.is_initialized()
+
+
+DIVIDING = """
+import sys
+import torch
+import recbole_mm
+from recbole_mm import ops
+from recbole_mm.config.entry import UserConfig
+from recbole_mm.training import distributed
+from recbole_mm.training.experiment import build_model, load_data
+
+rank = int(sys.argv[1])
+torch.distributed.init_process_group("gloo", f"file://{sys.argv[3]}", rank=rank, world_size=2)
+calls, reduce = [], torch.distributed.all_reduce
+torch.distributed.all_reduce = lambda x: calls.append(reduce(x))
+for name, own in (("MMBlend", {"hide_batch": False}), ("PGL", {})):
+    settings = {"data_path": sys.argv[2], "embedding_size": 2, "train_batch_size": 64, "use_gpu": False}
+    config = UserConfig(name, "planted", config_dict=settings | own)
+    model = build_model(config, data := load_data(config)).train()
+    batch, gradients, counts = list(data.train)[rank], [], []
+    for is_divided in (False, True):
+        torch.manual_seed(rank)
+        calls.clear()
+        with ops.dividing(is_divided):
+            gradients.append(torch.autograd.grad(sum(model.calculate_loss(batch)), list(model.parameters())))
+        counts.append(len(calls))
+        distributed.average(gradients[-1])
+    assert counts[0] == 0 < counts[1]
+    for whole, divided in zip(*gradients):
+        assert (whole - divided).norm() < 1e-4 * whole.norm()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it names the loopback interface")
+def test_divided_work_gives_the_gradients_of_repeated_work(data_path, tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(Path(recbole_mm.__file__).parents[1]), "GLOO_SOCKET_IFNAME": "lo"}
+    commands = ([sys.executable, "-c", DIVIDING, str(rank), data_path, tmp_path / "store"] for rank in (0, 1))
+    processes = [subprocess.Popen(command, env=environment) for command in commands]
+    assert [process.wait(300) for process in processes] == [0, 0]

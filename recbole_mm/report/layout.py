@@ -85,7 +85,7 @@ class Table:
             )
         for _, count in self.groups:
             lines.append(rf"\cmidrule(lr){{{start}-{(start := start + count) - 1}}}")
-        lines += [" & ".join(["Model", *(latex(name) for _, name in self.columns)]) + r" \\", r"\midrule"]
+        lines += [" & ".join(["Model", *(latex(metric_name(name)) for _, name in self.columns)]) + r" \\", r"\midrule"]
         for name, cells in zip(self.rows, rows, strict=True):
             lines += [r"\midrule"] * (name in self.ruled) + [" & ".join(cells) + r" \\"]
         kind = "table" if len(self.columns) * (1 + shows_spreads) <= _NARROW else "table*"
