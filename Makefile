@@ -9,8 +9,9 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/recbole-mm --model=FREEDOM --dataset=ml-100k
 
+# With more threads than one, the two workers would wait for each other's cores.
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist=loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -110,3 +110,15 @@ def test_early_stopping_compares_unrounded_scores(data_path):
     runs = [recbole_mm.run("BPR", "planted", config_dict=settings | {"metric_decimal_place": n}) for n in (0, 6)]
     scores = [epoch["valid_score"] for epoch in runs[0]["epochs"]]
     assert runs[0]["best_epoch"] == runs[1]["best_epoch"] == 1 + np.argmax(scores) > 1
+
+
+def test_threads_that_take_whole_batches_give_the_same_lists(tmp_path):
+    planted.atomic(tmp_path, n_users=1200, per_user=5)
+    settings = {"data_path": str(tmp_path), "epochs": 1, "use_gpu": False}
+    result, threads = recbole_mm.run("MMBlend", "planted", config_dict=settings), torch.get_num_threads()
+    try:
+        torch.set_num_threads(2)
+        assert recbole_mm.evaluate(result["output_dir"])["test_result"] == result["test_result"]
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
