@@ -127,7 +127,7 @@ def freedom_graph(features):
 
 
 def test_mmgcn(prepare):
-    model, batch, adjacency, features = prepare("MMGCN", reg_weight=0.5, content_size=5)
+    model, batch, adjacency, features = prepare("MMGCN", reg_weight=0.5, content_size=5, train_embeddings=True)
     outputs, ids, n = [], model.embedding, model.n_users
     for gcn, content in zip(model.gcns, features, strict=True):
         x = F.normalize(torch.cat([gcn.preference, gcn.projection(content)]))

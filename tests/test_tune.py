@@ -112,7 +112,7 @@ def test_an_interrupted_search_resumes_and_asha_remembers(tmp_path, settings):
 
 def test_compare_tunes_a_model_of_the_users_own_and_trains_on_ray(settings, monkeypatch):
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
-    recbole_mm.register(type("Mine", (GRCN,), {}), registry.defaults_file("GRCN"))
+    recbole_mm.register(type("Mine", (GRCN,), {}))
     options = {"config_dict": settings, "seeds": [1]}
     outcome = recbole_mm.compare(["Pop", "Mine"], "planted", num_samples=1, output_dir="out", **options)
     assert "trials: Pop 0, Mine 1" in outcome["table"]

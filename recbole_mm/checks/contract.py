@@ -122,7 +122,8 @@ def predict_agrees_with_full_sort_predict(bench: Bench) -> None:
 def scores_follow_training_and_are_no_view_of_a_cache(bench: Bench) -> None:
     if not bench.kind.has_closed_form():
         data, model = bench.built()
-        batch = _first_batch(model, data)
+        model.begin_epoch(1)
+        batch = next(iter(data.train)).to(model.device)
         before = [scores.clone() for scores in _scores(model, data)]
         for scores in _scores(model, data):
             scores.fill_(-torch.inf)
