@@ -115,8 +115,8 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         chosen = {name: value for name, value in chosen.items() if config[name] is None}
         if is_plentiful and config["max_steps_per_epoch"]:
             chosen["max_steps_per_epoch"] = config["max_steps_per_epoch"] * _MORE_STEPS
-            chosen["weight_decay"] = config["weight_decay"] / _MORE_STEPS**0.5
-            chosen["stopping_step"] = config["stopping_step"] // _MORE_STEPS
+            chosen["weight_decay"] = config["weight_decay"] / 3
+            chosen["stopping_step"] = config["stopping_step"] // 3
         return chosen | ({"batch_by_user": True} if is_plentiful else {})
 
     @classmethod
