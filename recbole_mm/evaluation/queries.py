@@ -37,9 +37,9 @@ class Queries:
 
     def thinned(self, count: int | None) -> Self:
         """At most `count` of them, evenly spaced."""
-        if not count or len(self.users) <= count:
-            return self
-        rows = np.arange(count) * len(self.users) // count
+        return self.take(np.arange(count) * len(self.users) // count) if count and len(self.users) > count else self
+
+    def take(self, rows: np.ndarray) -> Self:
         parts = {name: vars(self)[name] for name in ("users", "positives", "hidden", "candidates", "unknown")}
         return replace(self, **{name: part[rows] for name, part in parts.items() if hasattr(part, "shape")})
 

@@ -22,6 +22,7 @@ from recbole_mm.datasets.loaders import AUTOMATIC_BATCH
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.list_metrics import INTERACTIONS
 from recbole_mm.evaluation.queries import Queries
+from recbole_mm.evaluation.screening import contenders
 from recbole_mm.models.base import EmbeddingModel
 from recbole_mm.serving.second_stage import SecondStage
 
@@ -126,8 +127,10 @@ class Ranker:
             scores = _SCORES_PER_BATCH["cpu"]
         return max(1, scores // n_items)
 
-    def rank(self, model: Scorer, queries: Queries, second: SecondStage | None = None) -> Ranking:
-        """Rank with a model that is in evaluation mode."""
+    def _lists(
+        self, model: Scorer, queries: Queries, second: SecondStage | None = None
+    ) -> tuple[np.ndarray, list[Collector]]:
+        """For each stage, the lists [queries, k] and what RecBole has collected."""
         n_queries, n_items = queries.positives.shape
         k = max(self.config["topk"])
         if k >= n_items:
@@ -157,9 +160,23 @@ class Ranker:
         _each(rank_batch, starts[ops.own_part(len(starts))], is_ours and best.is_cpu and not needs_order)
         if not ops.summed(best).isfinite().all():
             raise UserError(f"{self.config['model']} gave scores that are not finite. Lower learning_rate.")
-        lists = ops.summed(items).cpu().numpy()
+        return ops.summed(items).cpu().numpy(), collectors
+
+    def rank(self, model: Scorer, queries: Queries, second: SecondStage | None = None) -> Ranking:
+        """Rank with a model that is in evaluation mode."""
+        lists, collectors = self._lists(model, queries, second)
         first, *rest = (self.judged(queries, own, c.data_struct) for own, c in zip(lists, collectors, strict=True))
         return replace(rest[0], first_stage=first.metrics) if rest else first
+
+    def measure(self, model: Scorer, queries: Queries) -> dict[str, float]:
+        """The metrics of `rank`. If they read the hits alone, only the queries that can have one are ranked."""
+        k, register = max(self.config["topk"]), Collector(self.config).register
+        if register.need("rec.items") or register.need("rec.meanrank"):
+            return self.rank(model, queries).metrics
+        items, rows = np.zeros((len(queries.users), k), np.int64), contenders(model, queries, k)
+        if len(rows):
+            items[rows] = self._lists(model, queries.take(rows))[0][0]
+        return self.judged(queries, items).metrics
 
     def judged(self, queries: Queries, items: np.ndarray, struct: DataStruct | None = None) -> Ranking:
         """Measure ranked lists [queries, k]."""

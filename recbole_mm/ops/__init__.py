@@ -27,6 +27,7 @@ from recbole_mm.ops.propagation import (
     pruned,
     row_differences,
     sample_edges,
+    scaled_rows,
     two_sided,
 )
 from recbole_mm.ops.search import nearest_neighbours, top_k

@@ -48,10 +48,10 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
-def halved(table: Tensor, device: torch.device) -> Tensor:
-    """A large constant matrix in bfloat16, if this is a CPU that multiplies those faster. Else the matrix itself."""
+def halved(x: Tensor, device: torch.device, least: int = _MIN_HALVED_ENTRIES) -> Tensor:
+    """`x` in bfloat16, if it has at `least` so many entries and this is a CPU that multiplies those faster."""
     is_faster = _HAS_ONEDNN and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return table.bfloat16() if is_faster and table.numel() >= _MIN_HALVED_ENTRIES else table
+    return x.bfloat16() if is_faster and x.numel() >= least else x
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -26,9 +26,10 @@ class Links:
         distinct, places = users.unique(return_inverse=True)
         rows, linked, scores = self._reached(distinct)
         asked, reached = places * len(self.items) + items, (rows[:, None] * len(self.items) + linked).flatten()
-        pairs, numbers = torch.cat([asked, reached]).unique(return_inverse=True)
-        return scores.new_zeros(len(pairs)).index_add_(0, numbers[len(asked) :], scores.flatten())[
-            numbers[: len(asked)]
+        pairs, numbers = asked.unique(return_inverse=True)
+        nearest = torch.searchsorted(pairs, reached).clamp_max_(len(pairs) - 1)
+        return scores.new_zeros(len(pairs)).index_add_(0, nearest, scores.flatten() * (pairs[nearest] == reached))[
+            numbers
         ]
 
     def add_to(self, all_scores: Tensor, users: Tensor) -> Tensor:

@@ -83,3 +83,8 @@ def row_differences(x: Tensor, first: Tensor, second: Tensor, scale: Tensor) -> 
     offsets = torch.arange(0, cols.numel() + 1, 2, device=x.device)
     graph = Graph(Pattern(offsets, cols.flatten(), (len(first) * pieces, len(x) * pieces)), weights.flatten())
     return (graph @ x.view(len(x) * pieces, -1)).view(len(first), -1)
+
+
+def scaled_rows(x: Tensor, rows: Tensor, scale: Tensor) -> Tensor:
+    """Return `scale[:, None] * x[rows]` in one pass."""
+    return Graph(Pattern(torch.arange(len(rows) + 1, device=x.device), rows, (len(rows), len(x))), scale) @ x

@@ -253,13 +253,19 @@ class Trainer(EpochTrainer):
         train_data.generator.set_state(states["loader"].cpu())
 
     def _measure(self, eval_data: AbstractDataLoader, most: int | None = None) -> dict[str, dict[str, float]]:
+        """The metrics of at most `most` users, by domain."""
         if self.eval_type == EvaluatorType.VALUE:
             return {MAIN: super().evaluate(eval_data, load_best_model=False)}
-        self.model.eval()
-        domains = scored_domains(self.model, eval_data)
+        return {
+            name: self.ranker.measure(scorer, queries_of(loader).thinned(most))
+            for name, (scorer, loader) in scored_domains(self.model.eval(), eval_data).items()
+        }
+
+    def _rank(self, eval_data: AbstractDataLoader) -> dict[str, dict[str, float]]:
+        """The same through the second stage, with the lists kept in `rankings`."""
         self.rankings = {
-            name: self.ranker.rank(scorer, queries_of(loader).thinned(most), self.second.get(name))
-            for name, (scorer, loader) in domains.items()
+            name: self.ranker.rank(scorer, queries_of(loader), self.second.get(name))
+            for name, (scorer, loader) in scored_domains(self.model.eval(), eval_data).items()
         }
         return {domain: ranking.metrics for domain, ranking in self.rankings.items()}
 
@@ -312,7 +318,7 @@ class Trainer(EpochTrainer):
             checkpoint.restore(self.model, checkpoint.load(model_file or self.saved_model_file))
         if not eval_data:
             return None
-        results = self._measure(eval_data)
+        results = self._measure(eval_data) if self.eval_type == EvaluatorType.VALUE else self._rank(eval_data)
         self.wandblogger.log_eval_metrics(columns(results), head="eval")
         return self._rounded(results)
 

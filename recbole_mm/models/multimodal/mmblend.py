@@ -137,15 +137,15 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         return ops.light_gcn(graph.normalized(), x + content, self.n_layers).add_(content)
 
     def _item_side(self, table: Tensor, graph: ops.Graph, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """y, and h_i for `rows`, from the normalised `graph`. Processes divide its users among them."""
+        """y, and 2 h_i for `rows`, from the normalised `graph`. Processes divide its users among them."""
         content = None if self.item_graph is None else self.item_graph @ table
         y = x = table if content is None else table + content
         if self.rounds and ops.is_divided():
             graph = graph.take_rows(torch.arange(self.n_users, device=self.device)[ops.own_part(self.n_users)])
         for _ in range(self.rounds):
-            y = x + ops.summed(graph.T @ (graph @ y))
+            y = ops.summed(graph.T @ (graph @ y)) + x
         y = y / (self.rounds + 1) if self.rounds else y
-        return y, ops.take(y if content is None else y + content, rows) / 2
+        return y, ops.take(y if content is None else y + content, rows)
 
     def _averaged(self) -> Tensor:
         return self.average.lerp(self.embedding.detach(), 1 - self.settings.averaging)
@@ -154,7 +154,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         if self.settings.user_table:
             return self.split_nodes(self._with_user_table(self._averaged(), self.graph))
         y, items = self._item_side(self._averaged(), graph := ops.two_sided(self.graph))
-        return graph.with_weights(self.gains * graph.weights) @ y, items
+        return graph.with_weights(self.gains * graph.weights) @ y, items / 2
 
     def history_rows(self) -> Tensor | None:
         if self.settings.user_table:
@@ -170,12 +170,12 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         return self.graph.with_weights(torch.cat([kept, graph.T.weights])) if self.settings.user_table else graph
 
     def _without_own_item(self, y: Tensor, users: Tensor, items: Tensor) -> Tensor:
-        """h_u for each row, from the user's other items. Only the batch's users are read, and each of them once."""
+        """h_u / 2 for each row, from the user's other items. Only the batch's users are read, and each of them once."""
         distinct, places = users.unique(return_inverse=True) if users.is_cpu else (None, users)
         hidden = int(self.settings.hide_batch)
-        own = hidden * self.item_scales[items, None] * ops.take(y, items)
-        sums = ops.take(self.histories.times(y, distinct), places) - own
-        return sums * (self.lengths[users] - hidden).clamp_min(1).rsqrt()[:, None]
+        scales = (self.lengths[users] - hidden).clamp_min(1).rsqrt() / 2
+        own = ops.scaled_rows(y, items, -hidden * scales * self.item_scales[items])
+        return own.add_(ops.scaled_rows(self.histories.times(y, distinct), places, scales))
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor]:
         self.average.lerp_(self.embedding.detach(), 1 - self.settings.averaging)
@@ -187,8 +187,8 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             queries, vectors = ops.take(nodes, torch.cat([users, rows + self.n_users])).tensor_split([len(users)])
         elif self.rounds:
             y, vectors = self._item_side(self.embedding, graph := ops.two_sided(self.visible_graph(users, items)), rows)
-            queries = graph.with_weights(self.gains * graph.weights).times(y, users)
+            queries = graph.with_weights(self.gains / 2 * graph.weights).times(y, users)
         else:
             y, vectors = self._item_side(self.embedding, self.graph, rows)
             queries = self._without_own_item(y, users, items)
-        return (self.softmax.loss(queries, vectors, items, negatives),)
+        return (self.softmax.loss(queries, vectors, items, negatives, self._may_halve),)

@@ -8,6 +8,8 @@ from recbole_mm import ops
 
 GROUP = 128  # rows that share their negatives
 
+_MIN_HALVED_ENTRIES = 1 << 19
+
 
 class SampledSoftmax:
     """Of `count` negatives, a `popular_share` is drawn by popularity, and the scores are corrected for that.
@@ -40,11 +42,15 @@ class SampledSoftmax:
             parts.append(taken[torch.randint(len(taken), (n_groups, self.n_popular), device=device)])
         return torch.cat(parts, 1)
 
-    def loss(self, queries: Tensor, vectors: Tensor, items: Tensor, negatives: Tensor) -> Tensor:
+    def loss(self, queries: Tensor, vectors: Tensor, items: Tensor, negatives: Tensor, may_halve: bool) -> Tensor:
         """`vectors` are those of the rows' `items`, and then those of the `negatives`."""
         positives, others = vectors.split([len(items), negatives.numel()])
-        groups = F.pad(queries, (0, 0, 0, -len(items) % GROUP)).view(len(negatives), GROUP, -1)
-        scores = torch.baddbmm(-self.log_odds[negatives][:, None], groups, others.view(*negatives.shape, -1).mT)
-        domains = self.domains[items]
-        rivals = scores.view(-1, len(self.pools), self.count).logsumexp(2)[: len(items)].gather(1, domains[:, None])
-        return (self.weights[domains] * F.softplus(rivals[:, 0] - ops.dot(queries, positives))).mean()
+        groups = ops.halved(queries, queries.device, _MIN_HALVED_ENTRIES) if may_halve else queries
+        groups = F.pad(groups, (0, 0, 0, -len(items) % GROUP)).view(len(negatives), GROUP, -1)
+        # As [groups, negatives, rows], no gradient needs a transposed copy of the float32 vectors.
+        scores = others.to(groups.dtype).view(*negatives.shape, -1) @ groups.mT
+        scores = scores.sub_(self.log_odds[negatives][..., None].to(groups.dtype)).unflatten(1, (-1, self.count))
+        peaks, domains = scores.detach().amax(2, keepdim=True), self.domains[items]
+        rivals = (scores - peaks).exp_().sum(2).to(queries.dtype).log() + peaks[:, :, 0]
+        rivals = rivals.mT.flatten(0, 1)[: len(items)].gather(1, domains[:, None])[:, 0]
+        return (self.weights[domains] * F.softplus(rivals - ops.dot(queries, positives))).mean()
