@@ -94,7 +94,9 @@ def settings_page() -> Iterator[str]:
     yield (
         "[Data](data.md#settings) says where settings can be given, and which place wins. A setting takes effect, is\n"
         "named on the console as having none, or is refused. RecBole's settings that are not on this page keep their\n"
-        "meaning. The flags of `prepare` are on [its own page](prepare.md)."
+        "meaning, except `repeatable`, `checkpoint_dir`, `eval_batch_size` and `gpu_id`, which\n"
+        "[Logs](logs.md#what-is-scored) and [Runs](runs.md) describe.\n"
+        "The flags of `prepare` are on [its own page](prepare.md)."
     )
     yield "## Every run"
     overall = ((f"`{name}`", shown(value), text) for name, value, text in entries(PROPERTIES / "overall.yaml"))

@@ -1,7 +1,7 @@
 # Defaults for every model. They override RecBole's, and are overridden by the model's and the dataset's.
 
 seed: 999                    # the seed of training; it never changes the split
-nproc: 1                     # processes that train together, one a GPU
+nproc: 1                     # processes that train together, each on a GPU or on its share of the cores
 epochs: 1000                 # the most epochs that are trained
 stopping_step: 20            # validations without a new best after which training ends, unless the score is climbing
 watched_users: ~             # each epoch is judged on this many of validation's users, and only the chosen one on all
@@ -17,7 +17,7 @@ modalities: ~                # the modalities to use; unset: all that the folder
 modality_columns: {}         # modality -> column of the .item file
 modality_files: {}           # modality -> a .npy file of the folder, whatever its name
 extra_feature_rows: ~        # first | last: where a matrix in MMRec's layout has rows that belong to no item
-feature_precision: auto      # auto | float32; auto: a CPU that has bfloat16 projects large constant feature tables in it
+feature_precision: auto      # auto | float32; auto: a CPU that has bfloat16 uses it for large constant feature tables and MMBlend's negatives
 missing_modalities: {}       # modality -> the share of items that lose it; split_seed chooses them
 shuffle_modalities: false    # hand each item another item's content, to test whether content helps
 
@@ -45,7 +45,7 @@ valid_share: 0.03            # the share of training that becomes validation whe
 holdout: both                # both | valid | test | none: the splits that are not trained on
 exact_epochs: ~              # whether holdout=none trains exactly `epochs`; unset: if the two were given together
 protocol: recbole            # recbole | paper | time: the rules of evaluation
-metrics: [Recall, NDCG]      # any of RecBole's metrics
+metrics: [Recall, NDCG]      # any of RecBole's metrics, Novelty or Diversity
 topk: [10, 20]               # the cut-offs of the metrics
 valid_metric: ~              # the metric that chooses the epoch; unset: the first metric at the largest cut-off
 max_valid_users: 50000       # validation ranks a fixed sample of this many users

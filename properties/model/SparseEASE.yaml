@@ -1,4 +1,4 @@
-reg_weight: ~                # the weight of the L2 penalty; unset: three times the popularity of the average interaction's item
+reg_weight: ~                # the weight of the L2 penalty; unset: three times the popularity of the average interaction's item, and at least 50
 max_items: 12000             # it is fitted among this many recently popular items; memory is 8 bytes times the square
 n_links: 300                 # the weights that each item keeps
 half_life: 4.0               # of an event's weight, in tenths of the log's events; unset: no decay
