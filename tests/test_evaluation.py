@@ -8,6 +8,7 @@ from recbole.evaluator import metric_types
 from recbole.utils import EvaluatorType
 
 import recbole_mm
+from recbole_mm.evaluation import screening
 from recbole_mm.evaluation.queries import queries_of
 from recbole_mm.evaluation.ranking import Ranker
 from recbole_mm.training.stopping import is_exhausted
@@ -122,3 +123,15 @@ def test_threads_that_take_whole_batches_give_the_same_lists(tmp_path):
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("model", "settings"), [("MMBlend", {"link_weight": 0.3}), ("FREEDOM", {})])
+def test_leaving_out_the_users_who_cannot_have_a_hit_changes_no_metric(build, monkeypatch, model, settings):
+    monkeypatch.setattr(screening, "_SHARE", 2)
+    monkeypatch.setattr(screening, "_FEWEST_RIVALS", 1)
+    config, data, model = build(model, topk=[1, 3], epochs=5, learning_rate=0.01, **settings)
+    Trainer(config, model).fit(data.train, saved=False)
+    ranker, queries = Ranker(config), queries_of(data.valid)
+    ranking, kept = ranker.rank(model.eval(), queries), screening.contenders(model, queries, 3)
+    assert set(np.flatnonzero(ranking.hits.any(axis=1))) <= set(kept) and 0 < len(kept) < len(queries.users)
+    assert ranker.measure(model, queries) == ranking.metrics

@@ -11,6 +11,7 @@ import recbole_mm
 from recbole_mm import ops
 from recbole_mm.datasets.domain_loaders import scored_domains
 from recbole_mm.models.multimodal import item_links, mmblend
+from recbole_mm.serving import item_tables
 
 LINKED = {"epochs": 2, "link_weight": 25, "second_stage": False}
 
@@ -101,7 +102,7 @@ def test_negatives_cover_the_items_evenly_and_never_the_padding(build):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_links_agree_with_their_equation(monkeypatch, seed):
-    monkeypatch.setattr(ops.cooccurrence, "_PAIRS_PER_BLOCK", 100)
+    monkeypatch.setattr(item_tables, "_PRODUCTS_PER_BLOCK", 100)
     monkeypatch.setattr(item_links, "_LONGEST_HISTORY", 12)
     torch.manual_seed(seed)
     has = (torch.rand(40, 30) < 0.6 * torch.rand(40, 1)).float()

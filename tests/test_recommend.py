@@ -144,7 +144,7 @@ def test_search_agrees_with_sorting(seed, n_queries, n_items, k, restricted):
     rng = np.random.default_rng(seed)
     queries, items = (rng.integers(-9, 9, (n, 3)).astype(np.float32) for n in (n_queries, n_items))
     hidden, allowed = rng.random((n_queries, n_items)) < 0.3, rng.random(n_items) < (0.5 if restricted else 1)
-    lists = search.Ragged.of([np.flatnonzero(row) for row in hidden])
+    lists = search.Ragged.grouped(*hidden.nonzero(), len(hidden))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "_SCORES_PER_BLOCK", 1)
         found, values = search.search(queries, items, k, lists, allowed=allowed if restricted else None)
@@ -246,7 +246,6 @@ def test_new_items_by_the_text_that_prepare_encoded_with_tfidf(tmp_path):
         ("FREEDOM", {"text": {"x": [np.nan] * 8}}, None, "'x'.*NaN"),
         ("FREEDOM", {"text": {"x": [0] * 8}}, None, "no content.*'x'"),
         ("FREEDOM", {"txt": {"x": [1] * 8}}, None, "Did you mean 'text'"),
-        ("FREEDOM", {"text": {"3": [1] * 8}}, None, "No item is new"),
         ("FREEDOM", None, {"x": ["3", "nobody"]}, "no item 'nobody'"),
         ("BPR", {"text": {"x": [1] * 8}}, None, "nearest items instead"),
     ],

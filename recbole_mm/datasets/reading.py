@@ -102,7 +102,7 @@ class Rows(recbole.data.dataset.Dataset):
             if name not in self.field2type:
                 self.set_field_property(name, FeatureType.FLOAT if is_number else FeatureType.TOKEN, source, 1)
             if not is_number:
-                frame[name] = frame[name].astype(object)
+                frame[name] = frame[name].astype("category").astype(object)  # equal ids share one string
         return frame
 
     def _side_table(self, source: FeatureSource, id_field: str, filtered: set[str]) -> pd.DataFrame | None:

@@ -1,6 +1,5 @@
 """Fast tensor operations. This package knows torch only, and holds every choice that depends on the device."""
 
-from recbole_mm.ops.cooccurrence import strongest_pairs
 from recbole_mm.ops.dense import Linear, as_weight, dropout, halved, linear, normalize, rows_linear
 from recbole_mm.ops.division import dividing, is_divided, own_part, summed
 from recbole_mm.ops.graph import Graph, take

@@ -1,7 +1,6 @@
 """Sparse item-to-item tables [I, I]. Row j holds at most `WIDTH` items that j speaks for, and never j itself."""
 
 from collections.abc import Iterable
-from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,27 +8,36 @@ from scipy.sparse import csr_array, diags_array, vstack
 
 from recbole_mm.errors import UserError
 from recbole_mm.serving.events import Events
+from recbole_mm.serving.search import in_parallel
 
 WIDTH = 100
 
-_PRODUCTS_PER_BLOCK = 1 << 21
+_PRODUCTS_PER_BLOCK = 1 << 20
 _STEPS = 5
 
 
 def strongest(table: csr_array, k: int = WIDTH, start: int = 0) -> csr_array:
-    """Each row's k largest entries off the diagonal, for positive entries and rows that are numbered from `start`."""
+    """Each row's k largest entries off the diagonal, for positive entries and rows that are numbered from `start`.
+
+    Of equal entries, those of the first columns are kept.
+    """
     rows = np.arange(table.shape[0]).repeat(np.diff(table.indptr))
     values = np.where(rows + start == table.indices, 0, table.data).astype(np.float32)
-    order = (rows << 32 | ~values.view(np.uint32)).argsort(stable=True)  # positive floats sort as their bits do
-    kept = order[(np.arange(len(rows)) - table.indptr[rows] < k) & (values[order] > 0)]
+    keys = rows << 32 | ~values.view(np.uint32)  # positive floats sort as their bits do
+    lasts = np.minimum(table.indptr[:-1] + k, table.indptr[1:]) - 1
+    close = np.flatnonzero((keys <= np.sort(keys)[lasts[rows]]) & (values > 0))
+    close = close[(rows[close] << 32 | table.indices[close]).argsort()]
+    ranked = close[keys[close].argsort(stable=True)]
+    kept = ranked[np.arange(len(ranked)) - rows[ranked].searchsorted(np.arange(table.shape[0]))[rows[ranked]] < k]
     return csr_array((values[kept], (rows[kept], table.indices[kept])), table.shape)
 
 
-def product(left: csr_array, right: csr_array) -> csr_array:
+def product(left: csr_array, right: csr_array, k: int = WIDTH) -> csr_array:
     """`strongest(left @ right)`, in bounded memory."""
     work = left.astype(bool) @ np.diff(right.indptr).astype(np.int64)
-    bounds = [*np.unique(work.cumsum() // _PRODUCTS_PER_BLOCK, return_index=True)[1], len(work)]
-    return vstack([strongest(left[a:b] @ right, start=a) for a, b in pairwise(bounds)], format="csr")
+    starts = np.unique(work.cumsum() // _PRODUCTS_PER_BLOCK, return_index=True)[1]
+    blocks = list(map(slice, starts, [*starts[1:], None]))
+    return vstack(in_parallel(lambda rows: strongest(left[rows] @ right, k, rows.start), blocks), format="csr")
 
 
 def _damping(sums: np.ndarray) -> csr_array:

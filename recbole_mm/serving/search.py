@@ -2,14 +2,15 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns and values
 
 _SCORES_PER_BLOCK = 1 << 20
@@ -23,10 +24,6 @@ class Ragged:
 
     offsets: np.ndarray
     items: np.ndarray
-
-    @classmethod
-    def of(cls, lists: list[np.ndarray]) -> Self:
-        return cls(np.cumsum([0, *map(len, lists)]), np.concatenate([np.empty(0, np.int64), *lists]))
 
     @classmethod
     def grouped(cls, owners: np.ndarray, items: np.ndarray, n_lists: int) -> Self:
@@ -92,19 +89,22 @@ def in_order(items: np.ndarray, scores: np.ndarray, k: int) -> tuple[np.ndarray,
     return items[best], scores[best]
 
 
-def in_blocks(fill: Callable[[slice], None], size: int, step: int) -> None:
-    """Call `fill` for each block. It takes over BLAS's threads, so that more than the products runs in parallel."""
-    blocks = [slice(start, start + step) for start in range(0, size, step)]
+def in_parallel(work: Callable[[slice], T], blocks: Sequence[slice]) -> list[T]:
+    """Map `work` over the blocks. It takes over BLAS's threads, so that more than the products runs in parallel."""
     if len(blocks) <= 1:
-        list(map(fill, blocks))
-        return
+        return list(map(work, blocks))
     from threadpoolctl import ThreadpoolController
 
     with _BLAS_LOCK:
         blas = ThreadpoolController().select(user_api="blas")
         count = max((library["num_threads"] for library in blas.info()), default=1)
         with blas.limit(limits=1), ThreadPoolExecutor(count) as pool:
-            list(pool.map(fill, blocks))
+            return list(pool.map(work, blocks))
+
+
+def in_blocks(work: Callable[[slice], T], size: int, step: int) -> list[T]:
+    """`in_parallel` over `size` rows, `step` at a time."""
+    return in_parallel(work, [slice(start, start + step) for start in range(0, size, step)])
 
 
 def search(

@@ -5,6 +5,7 @@ Items are numbered without padding. Users are numbered from 1, and 0 or less sta
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ Ranked = Callable[[np.ndarray], np.ndarray | None]
 _CANDIDATES_PER_BLOCK = 128 * CANDIDATES
 _SCORES_PER_BLOCK = 1 << 23
 _USERS = 10_000, 40_000  # of the examples, the more the fewer items there are
+_USERS_PER_ROUND = 1024
 _MOST_SCORES = 2 * 10**9
 _MOST_CANDIDATES = 1_500_000
 
@@ -91,9 +93,10 @@ class SecondStage:
         rows = np.random.default_rng(0).permutation(len(users))[
             : np.clip(_MOST_SCORES // len(self.stock.vectors), *_USERS)
         ]
-        width, count = CANDIDATES * (3 if timed else 1), 0
-        parts: list[tuple[np.ndarray, ...]] = []
-        for block in np.split(rows, range(self._step(0), len(rows), self._step(0))):
+        width = CANDIDATES * (3 if timed else 1)
+
+        def gather(some: np.ndarray, span: slice) -> tuple[np.ndarray, ...] | None:
+            block = some[span]
             scores, own = first(users[block]), self.histories.take(users[block].clip(min=0))
             hidden = None if timed else (own.users, own.items)
             items = self._batch(users[block], scores).candidates(CANDIDATES, hidden, ranked(block))
@@ -101,11 +104,15 @@ class SecondStage:
             hits = _among(items, labels.take(block))
             kept = np.flatnonzero(hits.any(axis=1) | (block == rows[0]))  # never none at all
             if not len(kept):
-                continue
+                return None
             lists = np.stack([(items >= 0) & ~_among(items, own), items >= 0][: 1 + timed], axis=1)
             features = self._batch(users[block][kept], scores[kept]).stacked(items[kept])
-            parts.append((users[block][kept], features, lists[kept], hits[kept]))
-            if (count := count + len(kept)) * width >= _MOST_CANDIDATES:
+            return users[block][kept], features, lists[kept], hits[kept]
+
+        parts: list[tuple[np.ndarray, ...]] = []
+        for some in np.split(rows, range(_USERS_PER_ROUND, len(rows), _USERS_PER_ROUND)):
+            parts += filter(None, in_blocks(partial(gather, some), len(some), self._step(0)))
+            if sum(len(part[0]) for part in parts) * width >= _MOST_CANDIDATES:
                 break
         return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -58,11 +58,7 @@ class Signals:
 
     @classmethod
     def build(
-        cls,
-        events: Events,
-        n_items: int,
-        neighbours: Mapping[str, np.ndarray],
-        shares: Mapping[str, float] | None = None,
+        cls, events: Events, n_items: int, neighbours: Mapping[str, np.ndarray], shares: Mapping[str, float]
     ) -> Self:
         """`neighbours` has each modality's lists [I, k], nearest first and padded with -1. `shares` weighs them."""
         timed = events.times is not None
@@ -76,7 +72,7 @@ class Signals:
             return csr_array((np.ones(kept.sum(), np.float32), entries), (len(events), n_items))
 
         together = item_tables.together(taken(pairs.places < _LONGEST_HISTORY))
-        alike = item_tables.alike(((x, shares.get(m, 0) if shares else 1) for m, x in neighbours.items()), n_items)
+        alike = item_tables.alike(((lists, shares[name]) for name, lists in neighbours.items()), n_items)
         hop = _hop(together, alike)
         tables = (
             item_tables.ease(taken(pairs.places >= 0), columns["recent_1" if timed else "popularity"]),

@@ -12,6 +12,7 @@ from recbole_mm import ops
 from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingData
 from recbole_mm.models.multimodal.base import MultimodalRecommender
+from recbole_mm.models.multimodal.item_links import strongest_pairs
 
 _HUB = 2000  # an item with more users than this links none of them
 
@@ -44,7 +45,7 @@ class DualGNN(MultimodalRecommender[S]):
         super().__init__(config, dataset)
         width = self.settings.embedding_size
         self.graph = ops.bipartite(self.interactions).normalized()
-        nearest = ops.strongest_pairs(self.interactions, self.interactions.T, self.settings.user_k, _HUB)
+        nearest = strongest_pairs(self.interactions, self.interactions.T, self.settings.user_k, _HUB)
         self.user_graph = ops.neighbour_graph(*nearest).softmax()
         self.features = self.load_features(dataset, projected=True)
         self.mlps = nn.ModuleList(
