@@ -83,7 +83,12 @@ def fold(number, source, model, settings, scratch):
     rows[old_user & old_item].to_csv(folder / f"{source.name}.inter", sep="\t", index=False)
     for path in source.glob("*.npy"):
         (folder / path.name).symlink_to(path.absolute())
-    settings = {"data_path": str(scratch), "state": "ERROR", "show_progress": False} | settings
+    settings = {
+        "data_path": str(scratch),
+        "state": "ERROR",
+        "show_progress": False,
+        "extra_feature_rows": "last",
+    } | settings
     result = recbole_mm.run(model, source.name, config_dict=settings, output_dir=scratch / "run")
     print(f"fold {number}: best epoch {result['best_epoch']}", flush=True)
 

@@ -120,3 +120,19 @@ def test_mmblend_draws_negatives_in_the_positives_domain_and_balances_the_domain
     assert (softmax.domains[softmax.draw(300)] == torch.arange(10) // 5).all()
     rows = softmax.domains[model.interactions.cols]
     torch.testing.assert_close(rows.bincount(softmax.weights[rows]), torch.full((2,), len(rows) / 2), rtol=1e-4, atol=0)
+
+
+def test_text_that_some_items_lack_is_still_one_space_for_both_domains(build, pair, tmp_path):
+    for name, prefix in (("books", "b"), ("films", "f")):
+        (tmp_path / name / f"{name}.text").unlink()
+        rows = [(f"{prefix}{n}", f"{name[0] * (2 + n % 3)} colour{n % 4} shape{n % 4}") for n in range(100)]
+        planted.write_rows(tmp_path / name / f"{name}.item", ["item_id:token", "title:token_seq"], rows)
+    settings = pair | {"modalities": ["title"]}
+    whole, damaged = (
+        build("MMBlend", "pair", **settings, missing_modalities={"title": share})[1]
+        .dataset.modalities()["title"]
+        .vectors
+        for share in (0, 0.3)
+    )
+    kept = damaged.any(axis=1)
+    assert kept.sum() == 140 and np.array_equal(damaged[kept], whole[kept])

@@ -197,3 +197,12 @@ def test_lists_are_written_to_parquet_in_batches(monkeypatch):
     found.write("a.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("a.parquet"), found.to_pandas())
     assert pa.parquet.ParquetFile("a.parquet").num_row_groups == 2
+
+
+def test_a_key_that_only_late_items_have_reaches_the_catalogue():
+    clicks().to_csv("clicks.csv", index=False)
+    lines = [f'{{"item_id": "x{n}"}}' for n in range(3000)] + ['{"item_id": "i20", "stock": 3}']
+    Path("items.jsonl").write_text("\n".join(lines))
+    recbole_mm.prepare("clicks.csv", "late", items="items.jsonl")
+    (catalogue,) = Path("dataset/late").glob("*catalogue*")
+    assert pd.read_parquet(catalogue).set_index("item_id")["stock"]["i20"] == 3

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import recbole_mm
 from recbole_mm import Recommender, UserError
 from recbole_mm.cli import main
+from recbole_mm.server.schema import UserRequest
 from recbole_mm.serving import index
 from recbole_mm.serving.catalogue import Column
 
@@ -96,6 +97,7 @@ def test_candidates_are_all_ranked(shop):
     assert items(lists) == [*(item for item in ranking if item in chosen), "ghost"]
     assert list(lists)[-1][4:] == (None, "user") and (np.diff(lists.scores[0]) <= 0).all()
     assert items(shop.recommend("u1", candidates=["ghost", "other"])) == ["ghost", "other"]
+    assert items(shop.recommend("u1", candidates=["ghost", "other"], block="ghost")) == ["other"]
     assert items(shop.recommend("u1", candidates=[])) == []
 
 
@@ -164,6 +166,36 @@ def test_serving_reads_the_export_that_prepare_read(shop_runs, capsys):
     lists = recbole_mm.recommend(run, history=Path("orders.csv"), k=1000)
     assert list(lists) == list(Recommender(run).recommend_new({"u1": own["Product"].tolist()}, 1000))
     assert list(recbole_mm.recommend(run, "u1", history=Path("orders.csv"))) == list(recbole_mm.recommend(run, "u1"))
+
+
+def test_a_file_of_returns_alone_adds_nothing(shop_runs):
+    planted.orders()[:1].assign(Customer="u1", Quantity=-1).to_csv("orders.csv", index=False)
+    run = shop_runs["MMBlend"]
+    assert list(recbole_mm.recommend(run, "u1", history=Path("orders.csv"))) == list(recbole_mm.recommend(run, "u1"))
+
+
+def test_an_untidy_export_is_served_as_it_was_prepared(monkeypatch, tmp_path):
+    log = planted.orders().assign(Invoice=np.arange(3000) // 3, Note="café")
+    log.loc[::7, "Customer"] = None
+    log.to_csv("orders.csv", index=False, encoding="cp1252")
+    columns = {"parent": [str(123456789012345600 + n // 2) for n in range(100)], "Meta: size": ["42", "XL"] * 50}
+    planted.products().assign(**columns, **{"Meta: photo": b"\xff\xd8"}).to_parquet("products.parquet")
+    flags = {"user_column": "Customer", "item_column": "Product", "item_key": "sku", "order_column": "Invoice"}
+    recbole_mm.prepare("orders.csv", "shop", items="products.parquet", encoding="cp1252", text_encoder="tfidf", **flags)
+    recbole_mm.run("MMBlend", "shop", config_dict={"epochs": 1, "second_stage": False}, output_dir="run")
+    run = Recommender("run")
+    assert {row[0] for row in run.recommend(k=1)} == set(log["Customer"].dropna()) & set(run.user_ids)
+    assert set(items(run.recommend("u1", exclude="none", where={"parent": "123456789012345602"}))) == {"i4", "i5"}
+    sizes = items(run.recommend("u1", where=UserRequest(where={"Meta: size": 42}).where))
+    assert len(sizes) == 10 and all(int(item[1:]) % 2 == 0 for item in sizes)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert main(["recommend", "--run=run", "--history_file=orders.csv", "--k=1", "--output=~/lists.csv"]) == 0
+    assert set(pd.read_csv(tmp_path / "home/lists.csv")["user_id"]) == set(log["Customer"].dropna())
+
+
+def test_items_that_a_newer_run_has_learnt_are_no_fault(shop_runs):
+    run = Recommender(shop_runs["FREEDOM"])
+    assert list(run.with_items({"text": {"i3": "colour1"}}).recommend("u1")) == list(run.recommend("u1"))
 
 
 def test_a_row_of_the_catalogue_becomes_a_new_item(shop_runs, capsys):

@@ -63,9 +63,7 @@ class PretendedGpu(TorchFunctionMode):
             raise AssertionError(
                 f"{name} gets tensors on the GPU and on the CPU. Register a buffer, or use self.device."
             )
-        is_there = (
-            kwargs["device"] == PRETENDED if kwargs.get("device") is not None else tags[:1] == [True] or any(tags)
-        )
+        is_there = kwargs["device"] == PRETENDED if kwargs.get("device") is not None else any(tags)
         result = function(*args, **kwargs)
         return _tagged(result) if is_there and not (name == "copy_" and not tags[0]) else result
 

@@ -1,6 +1,7 @@
 """The command line: parse, call one workflow, print its result or its error."""
 
 import io
+import os
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
@@ -51,12 +52,18 @@ def _parser(name: str) -> ArgumentParser:
     return parser
 
 
+def _at_home(word: str) -> str:
+    """A shell leaves the ~ of --output=~/lists.csv as it is."""
+    flag, _, value = word.partition("=")
+    return f"{flag}={os.path.expanduser(value)}" if flag.startswith("--") and value.startswith("~/") else word
+
+
 def _dispatch(words: list[str]) -> None:
     name = "train" if words[0].startswith("-") else words.pop(0)
     if name not in COMMANDS:
         raise UserError(f"There is no command {name!r}.{suggestion(name, COMMANDS)} Commands: {listing(COMMANDS)}.")
     parser = _parser(name)
-    arguments, rest = parser.parse_known_args(words)
+    arguments, rest = parser.parse_known_args([_at_home(word) for word in words])
     options = [f"--{option}" for option in vars(arguments)]
     if rest and not COMMANDS[name].takes_settings:
         option = rest[0].partition("=")[0]

@@ -21,8 +21,9 @@ def dataset_file(folder: Path) -> dict[str, Any]:
     """The content of a dataset's YAML: the one in its folder, or else the shipped one if that describes the folder."""
     if (path := folder / f"{folder.name}.yaml").is_file():
         content = read_yaml(path)
-        is_prepared = isinstance(content.get("about"), dict) and "format" in content["about"]
-        return ({"rework_split_files": True} if is_prepared else {}) | content
+        if not isinstance(content.get("about"), dict):  # a user's own note
+            content.pop("about", None)
+        return ({"rework_split_files": True} if "format" in content.get("about", ()) else {}) | content
     own, bundled = (place / "ml-100k.item" for place in (folder, registry.RECBOLE / "dataset_example" / "ml-100k"))
     is_ours = not folder.is_dir() or not any(folder.iterdir()) or (own.is_file() and filecmp.cmp(own, bundled, False))
     return read_yaml(path) if is_ours and (path := DATASET_CONFIGS / path.name).is_file() else {}

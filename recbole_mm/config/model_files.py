@@ -43,9 +43,7 @@ def load(path: Path, name: str) -> type[Model]:
     classes = {key: value for key, value in vars(_imported(path)).items() if isinstance(value, type)}
     if name not in classes:
         own = [key for key, value in classes.items() if issubclass(value, Model) and value.__module__ == path.stem]
-        raise UserError(
-            f"Name a class of {path.name}, as in {path.name}:MyModel. Its models: {listing(own) or 'none'}."
-        )
+        raise UserError(f"Name a class of {path.name}, as in {path.name}:MyModel. Its models: {listing(own)}.")
     return classes[name]
 
 

@@ -36,6 +36,8 @@ def _shared(name: str, domains: list[Dataset], found: list[Modality]) -> Modalit
     texts = ["", *(text for domain, part in zip(domains, found, strict=True) for text in domain.texts(part))]
     modality = Modality(name, origin, cached("tfidf", (texts,), lambda: {"vectors": tfidf_vectors(texts)})["vectors"])
     config = domains[0].config
+    if name in config["missing_modalities"]:
+        modality = modality.missing_for(config["missing_modalities"][name], config["split_seed"])
     return modality.shuffled(config["split_seed"]) if config["shuffle_modalities"] else modality
 
 

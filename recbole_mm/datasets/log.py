@@ -97,10 +97,6 @@ class Log(Dataset):
     def period(self, phase: str) -> Period:
         return self._shared[phase]
 
-    def interactions(self) -> Interactions:
-        """Every event before the cut, repeats included."""
-        return self._shared["events"]
-
     def counts(self) -> dict[str, Any]:
         return super().counts() | {phase: int(self.period(phase).is_new.sum()) for phase in PHASES[1:]}
 

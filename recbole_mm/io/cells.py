@@ -17,6 +17,8 @@ _NAMED_MONTH = r"(?:^|[A-Za-z],? )(?:[012]\d|3[01])[-/. ]*[A-Za-z]{3,}[-/., ]+(?
 _AMBIGUOUS = "may have {} first; write dates as in 2024-01-31, or give `prepare` a --time_format"
 _WHOLE_DATE = r"^\d{4}[-/.]\d{1,2}[-/.]\d|\d\W*[^\W\d]{3,}\W+\d{2}|[^\W\d]{3,}\W+\d{1,2}[a-z]*\W+(?:[\d:]+ )?\d{4}"
 
+NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")  # in lower case
+
 
 class CellError(Exception):
     """Why the first of the `cells` cannot be read. They are indexed by line."""

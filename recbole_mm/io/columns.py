@@ -24,6 +24,8 @@ MAX_ROWS = 100_000_000
 MAX_LINE = 1 << 24
 MAX_ID = 1000
 
+_LABELLED = re.compile(r"(?i)[^:]+:\s+(?!(?:(?:token|float)(?:[\s_]seq)?|\d*)\s*$).*")
+
 
 def plain(name: str) -> str:
     """The form in which column names are compared: `userID`, `User Id` and `user_id` are one name."""
@@ -76,8 +78,8 @@ class Columns(ABC):
 
     @property
     def names(self) -> list[str]:
-        """The column names, without the types of an atomic header."""
-        return [cell.partition(":")[0].strip() for cell in self.header]
+        """The column names, without the types of an atomic header. A name such as `Meta: colour` stays whole."""
+        return [(cell if _LABELLED.fullmatch(cell) else cell.partition(":")[0]).strip() for cell in self.header]
 
     def type_of(self, name: str) -> str:
         return normal_type(self.header[self.position(name)])

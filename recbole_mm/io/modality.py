@@ -51,6 +51,7 @@ class Modality:
             f"{self.origin}, taken from {share:.0%} of the items",
             None if self.vectors is None else np.where(kept[:, None], self.vectors, np.float32(0)),
             None if self.neighbours is None else self.neighbours * kept[:, None] * kept[self.neighbours],
+            self.text_column,
         )
 
     def shuffled(self, seed: int) -> "Modality":

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -37,10 +37,10 @@ def _located(encoder: str) -> str:
     return str(Path(encoder).resolve()) if encoder != encoders.TFIDF and Path(encoder).is_dir() else encoder
 
 
-def vector_sources(options: Options) -> dict[str, list[str]]:
+def vector_sources(entries: Iterable[str | Path]) -> dict[str, list[str]]:
     """The files or columns of `--vectors`, by modality. One without a name is named after itself."""
     sources: dict[str, list[str]] = {}
-    for entry in map(str, options.vectors):
+    for entry in map(str, entries):
         name, _, source = entry.partition("=")
         if not source or Path(entry).is_file():
             name, source = Path(entry).name.partition(".")[0].removesuffix("_feat"), entry
@@ -54,7 +54,7 @@ def vector_sources(options: Options) -> dict[str, list[str]]:
 
 def check_options(options: Options) -> None:
     """Refuse, before any work, what cannot succeed or would be ignored."""
-    sources = vector_sources(options)
+    sources = vector_sources(options.vectors)
     for flag, needed in (
         ("text_encoder", "items"),
         ("text_columns", "items"),

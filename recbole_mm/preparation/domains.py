@@ -29,7 +29,7 @@ def _stacked(frames: Sequence[pd.DataFrame], column: str) -> Any:
     parts = [frame[column] if column in frame else known[:0].reindex(frame.index) for frame in frames]
     if column == "time":
         seconds = [in_seconds(part.to_numpy()) for part in parts]
-        if all(part is not None for part in seconds) and not 0.01 < parts[0].max() / parts[1].max() < 100:
+        if all(part is not None for part in seconds) and not 0.5 < parts[0].max() / parts[1].max() < 2:
             parts = seconds  # the tables count in different units
     return union_categoricals(parts) if isinstance(known.dtype, pd.CategoricalDtype) else np.concatenate(parts)
 

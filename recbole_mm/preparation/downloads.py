@@ -36,7 +36,7 @@ def addresses(origin: str, dataset: str, files: Sequence[str]) -> dict[str, str]
         path = PurePath(entry.path.lower())
         ids[path.parent.name, path.name] = entry.id
     # A Drive folder that holds one dataset may have its files at the top.
-    parent = dataset if any(folder == dataset for folder, _ in ids) else ""  # a lone dataset may be at the top
+    parent = dataset if any(folder == dataset for folder, _ in ids) else ""
     if missing := [file for file in files if (parent, file) not in ids]:
         raise UserError(f"{origin} does not list {listing(missing)} of {dataset}.")
     return {file: f"{DRIVE_FILES}{ids[parent, file]}" for file in files}

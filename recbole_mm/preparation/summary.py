@@ -79,13 +79,14 @@ class Summary:
     cuts: list[float] = field(default_factory=list)  # under `global_time`, the last times of training and validation
     domains: dict[str, Domain] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    may_end_empty: bool = False
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def require(self, step: str, left: int) -> None:
-        if not left:
+        if not (left or self.may_end_empty):
             before = list(self.steps.values())[-1].interactions if self.steps else 0
             raise UserError(f"None of {before:,} interactions is left after the filter '{step}'.")
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StrictInt
 
 MAX_K = 1000
 MAX_HISTORY = 10_000
@@ -10,7 +10,7 @@ MAX_FILTER = 100_000
 MAX_COLUMNS = 20
 
 Text = Annotated[str, Field(max_length=1000)]
-Value = Annotated[str, Field(max_length=1000, strict=True)] | bool | FiniteFloat | None
+Value = Annotated[str, Field(max_length=1000, strict=True)] | bool | StrictInt | FiniteFloat | None
 Values = Value | Annotated[list[Value], Field(max_length=MAX_K)]
 Test = Literal["is", "not", "has", "min", "max", "above", "below"]
 

@@ -1,1 +1,1 @@
-"""Recommendations from a run folder. Nothing here imports RecBole or torch, and only numpy is imported up front."""
+"""Recommendations from a run folder. Only numpy is imported up front, RecBole never, and torch to encode new items."""

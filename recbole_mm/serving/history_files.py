@@ -29,7 +29,7 @@ def _open(path: Path, dialect: Dialect, flags: Mapping[str, Any], unused: list[s
     as_prepared = {name: flags.get(role.flag) for name, role in ROLES.items()}
     obvious = {name: NONE if chosen == NONE else None for name, chosen in as_prepared.items()}
     ids = {name: as_prepared[name] for name in ("user", "item")}
-    opener, errors = Opener({None: dialect.encoding} if dialect.encoding else {}), []
+    opener, errors = Opener.as_prepared(flags, dialect.encoding), []
     for chosen in (as_prepared, obvious | ids, obvious | {"user": dialect.user, "item": dialect.item}, obvious):
         try:
             table, columns = open_interactions(path, opener, {**chosen, **dict.fromkeys(unused, NONE)}, None)
@@ -56,7 +56,7 @@ def read_histories(path: Path, run: OpenedRun) -> Histories:
     options = Options.model_construct(
         event_weights=worth, min_rating=flags.get("min_rating") if "rating" in rows else None
     )
-    weights = weigh(rows, options, Summary(path))
+    weights = weigh(rows, options, Summary(path, may_end_empty=True))
     owners, names = pd.factorize(rows["user"])
     kept, times = weights > 0, None
     if "time" in rows and kept.any():

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
 from recbole_mm.io.compression import format_of
 from recbole_mm.io.modality_files import read_id_list, read_matrix
+from recbole_mm.preparation.content import vector_sources
 from recbole_mm.preparation.importers.catalogue import read_catalogue
 from recbole_mm.preparation.importers.formats import TABLE_SUFFIXES, Opener
 from recbole_mm.preparation.importers.images import find_images
@@ -65,13 +67,14 @@ def _pictures(folder: Path) -> _Part:
 
 def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]) -> tuple[list[_Part], Rows]:
     """A table of items, read with the flags with which the dataset was prepared."""
-    flags, opener = recipe.get("prepared_with", {}), Opener({None: dialect.encoding} if dialect.encoding else {})
+    flags = recipe.get("prepared_with", {})
+    opener = Opener.as_prepared(flags, dialect.encoding)
     table, key = ItemTables(opener, flags.get("item_key"), recipe.get("item_column", dialect.item)).open(path)
     items = pd.Index(["", *table.ids(table.read([key])[key]).unique()])
     if len(items) == 1:
         raise UserError(f"{path} has no rows.")
-    sources = dict(entry.partition("=")[::2] for entry in flags.get("vectors", ()))
-    vectors = {name: column for name in content.reduced if (column := sources.get(name) or name) in table}
+    sources = vector_sources(flags.get("vectors", ()))
+    vectors = {name: column for name in content.reduced if (column := sources.get(name, [name])[0]) in table}
     vectors = {name: column for name, column in vectors.items() if name not in recipe.get("encoders", ())}
     parts: list[_Part] = [
         (name, zip(items[1:], read_column(table, key, column, items)[1:], strict=True))
@@ -81,7 +84,7 @@ def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[s
     if "text" in recipe.get("encoders", ()) and "text" in content.columns:
         texts["text"] = [name for name in recipe["text_columns"] if name in table]
     parts += [
-        (name, zip(items[1:], read_texts(table, key, columns, items)[1:], strict=True))
+        (name, filter(itemgetter(1), zip(items, read_texts(table, key, columns, items), strict=True)))
         for name, columns in texts.items()
         if columns
     ]

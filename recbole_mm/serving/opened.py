@@ -33,6 +33,10 @@ def as_list(given: Any) -> list[Any]:
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
+def distinct_ids(given: Any) -> list[str]:
+    return list(dict.fromkeys(map(str, as_list(given))))
+
+
 class OpenedRun:
     def __init__(self, run: str | Path, domain: str | None = None) -> None:
         self.folder = RunFolder(run)
@@ -141,7 +145,8 @@ class OpenedRun:
         neighbours = new(neighbours or {})
         coming = {item for values in (*features.values(), neighbours) for item in values}
         if not (coming or rows):
-            raise UserError(f"No item is new: {self.folder.path} already has every one that was given.")
+            logger.warning("No item is new: %s already has every one that was given.", self.folder.path)
+            return self
         near = {
             item: [other for other in map(str, as_list(others)) if other not in coming]
             for item, others in neighbours.items()
@@ -170,6 +175,14 @@ class OpenedRun:
         cells = {known[str(item)]: row for item, row in (rows or {}).items() if str(item) in known}
         result.catalogue = self.catalogue.updated(cells, len(known))
         return result
+
+    def asked_users(self, users: Ids | None) -> list[str]:
+        """None stands for all people, which the baskets of guests are not."""
+        if users is None and self.recipe.get("prepared_with", {}).get("order_column"):
+            from recbole_mm.preparation.guests import BASKET
+
+            return [user for user in self.user_ids if not user.startswith(BASKET)]
+        return self.user_ids if users is None else distinct_ids(users)
 
     def with_item_files(self, paths: Files) -> Self:
         """`with_items`, from tables of items, folders of pictures, and files like those of a dataset's modalities."""

@@ -11,7 +11,7 @@ import numpy as np
 from recbole_mm.errors import UserError, listing
 from recbole_mm.serving import index
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.opened import Ids, OpenedRun, as_list
+from recbole_mm.serving.opened import Ids, OpenedRun, as_list, distinct_ids
 from recbole_mm.serving.people import Histories, People, numbered_events
 from recbole_mm.serving.request import Found, Options, Request
 from recbole_mm.serving.search import Ragged, search
@@ -48,7 +48,7 @@ class Recommender(OpenedRun):
         `exclude` says which of a user's own items are left out: "known" (all), "train+valid", "train" or "none".
         """
         request, are_fresh = Request(self, options), users is not None
-        names = self.user_ids if users is None else list(dict.fromkeys(map(str, as_list(users))))
+        names = self.asked_users(users)
         if history is not None and not isinstance(history, Histories):
             shared = dict.fromkeys(names if are_fresh else ["new"], as_list(history))
             history = Histories.of(history if isinstance(history, Mapping) else shared)
@@ -125,7 +125,7 @@ class Recommender(OpenedRun):
         rank: Callable[[np.ndarray, int, np.ndarray | None, Ragged], Found],
         options: Options,
     ) -> Lists:
-        request, ids = Request(self, options), list(dict.fromkeys(map(str, as_list(items))))
+        request, ids = Request(self, options), distinct_ids(items)
         numbers = request.numbers("item", ids, "items")
 
         def of_rows(rows: np.ndarray, length: int, allowed: np.ndarray | None) -> Found:

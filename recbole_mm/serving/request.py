@@ -11,7 +11,7 @@ import numpy as np
 from recbole_mm.errors import UserError, listing
 from recbole_mm.serving.catalogue import Where
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.opened import Ids, OpenedRun, as_list
+from recbole_mm.serving.opened import Ids, OpenedRun, as_list, distinct_ids
 from recbole_mm.serving.people import People
 from recbole_mm.serving.reasons import reasons
 
@@ -108,9 +108,7 @@ class Request:
 
     def answer(self, query_column: str, names: list[str], k: int | None, rank: Rank, people: People | None) -> Lists:
         run, given = self.run, self.options.get("candidates")
-        self.options["candidates"] = candidates = (
-            None if given is None else list(dict.fromkeys(map(str, as_list(given))))
-        )
+        self.options["candidates"] = candidates = None if given is None else distinct_ids(given)
         k = k if k is not None else 10 if candidates is None else len(candidates) or 1
         if not isinstance(k, int | np.integer) or k < 1:
             raise UserError(f"k={k!r}: a list needs a length of at least 1.")
@@ -124,11 +122,11 @@ class Request:
         basis = [] if people is None else people.basis.tolist()
         lists = Lists(query_column, names, run.item_ids, *found, basis, list(self.skipped))
         lists = replace(lists, extra=self._extra(lists, people))
-        return (
-            lists.followed_by(list(compress(candidates, run.numbers("item", candidates) < 0)), k)
-            if candidates
-            else lists
-        )
+        if not candidates:
+            return lists
+        unknown = list(compress(candidates, run.numbers("item", candidates) < 0))
+        blocked = set(distinct_ids(self.options["block"])) if unknown and self.options.get("block") is not None else ()
+        return lists.followed_by([item for item in unknown if item not in blocked], k)
 
     def _extra(self, lists: Lists, people: People | None) -> dict[str, np.ndarray]:
         names = as_list(self.options.get("with_") or ())

@@ -28,7 +28,7 @@ from recbole_mm.runs.source import source_digest
 from recbole_mm.training.logs import silenced
 from recbole_mm.tuning.cluster import Share, on_node
 
-_OF_CONTENT = ("modalities", "shuffle_modalities", "missing_modalities")
+OF_CONTENT = ("modalities", "shuffle_modalities", "missing_modalities")  # the tunable settings that a dataset reads
 
 progress = logging.getLogger("recbole_mm.progress")
 
@@ -80,7 +80,7 @@ class Datasets:
         if config and config["holdout"] != "both":
             raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
         model = registry.model_class(settings["model"])
-        content = [settings[name] for name in _OF_CONTENT] if model.takes_content else None
+        content = [settings[name] for name in OF_CONTENT] if model.takes_content else None
         key = digest(data_settings(settings), content, model.is_cross_domain)
         if key not in self._read:
             dataset = open_dataset(config or restore_config(settings))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.opened import Ids, as_list
+from recbole_mm.serving.opened import Ids
 from recbole_mm.serving.recommender import Recommender
 from recbole_mm.tuning.cluster import Cluster
 from recbole_mm.tuning.options import SearchOptions
@@ -20,7 +20,7 @@ def _part(recommender: Recommender, users: list[str], k: int | None, options: di
 
 
 def recommend_on_ray(address: str, recommender: Recommender, users: Ids | None, k: int | None, **options: Any) -> Lists:
-    names = recommender.user_ids if users is None else list(dict.fromkeys(map(str, as_list(users))))
+    names = recommender.asked_users(users)
     first = recommender.recommend(names[:1], k, **options)  # it meets any mistake here, and reads the catalogue
     with Cluster(SearchOptions(ray_address=address)) as cluster:
         count = _TASKS_PER_CORE * cluster.share(max(len(names), 1), use_gpu=False).at_once

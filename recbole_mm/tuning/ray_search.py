@@ -18,11 +18,11 @@ from recbole_mm.config.merging import Values, overridden
 from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import OutOfMemory, UserError
 from recbole_mm.tuning.cluster import Cluster, environment_with
-from recbole_mm.tuning.jobs import Datasets, Worker, failure, progress
+from recbole_mm.tuning.jobs import OF_CONTENT, Datasets, Worker, failure, progress
 from recbole_mm.tuning.trials import Search, Trial
 
 _REDUCTION = 3  # ASHA lets the best third go on, after grace_epochs and at each tripling of that
-_CONTENT = ("modalities", "shuffle_modalities")  # the tunable settings that a dataset depends on
+
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints even when it is told to be silent
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -33,7 +33,7 @@ _ENVIRONMENT = {
 
 
 def _content(settings: Values) -> str:
-    return repr([settings[name] for name in _CONTENT])
+    return repr([settings[name] for name in OF_CONTENT])
 
 
 def _run_trial(config: dict[str, Any], worker: Worker, base: Values, datasets: dict[str, Domains]) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def _scheduler(search: Search) -> ASHAScheduler | None:
 def _datasets(search: Search, datasets: Datasets) -> dict[str, Domains]:
     variants = [search.settings]
     for name, values in search.plan.space.ranges.items():
-        if name in _CONTENT:
+        if name in OF_CONTENT:
             variants = [overridden(variant, {name: value}) for variant in variants for value in values.options()]
     return {_content(variant): datasets.get(variant) for variant in variants}
 

@@ -141,7 +141,7 @@ def _read_content(
             share_of(options.images, "images", *where),
             {
                 name: str(share_of(sources, f"vectors={name}", *where[:2], ids_collide and Path(sources[0]).is_file()))
-                for name, sources in vector_sources(options).items()
+                for name, sources in vector_sources(options.vectors).items()
             },
             share_of(options.vector_ids, "vector_ids", *where),
         )

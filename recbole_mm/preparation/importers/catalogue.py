@@ -8,15 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mm.errors import listing
-from recbole_mm.io.cells import CellError, parse_numbers
+from recbole_mm.io.cells import NO_NUMBER, CellError, parse_numbers
 from recbole_mm.io.columns import Columns
 from recbole_mm.io.matching import positions_in
 from recbole_mm.preparation.importers.items import SCRIPT
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
 
 _VECTOR = r"[\[(]?\s*(?:-?\d*\.\d*(?:[eE][-+]?\d+)?[\s,]+){7}[-+\d.eE\s,]+[\])]?"
-_NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
-_CODE = r"0\d|\+|\d{19}|\d+[eE]\d"  # starts as a code does, which would not survive as a number
+_CODE = r"0\d|\+|\d{16}|\d+[eE]\d"  # starts as a code does, which would not survive as a number
 _SAMPLE = 100
 
 
@@ -29,7 +28,7 @@ def _holds_vectors(table: Columns, name: str, cells: pd.Series) -> bool:
 
 def _typed(cells: pd.Series) -> pa.Array:
     """Numbers if all cells that are filled hold one, else text. An empty cell is null."""
-    missing = cells.str.lower().isin(_NO_NUMBER).to_numpy(bool)
+    missing = cells.str.lower().isin(NO_NUMBER).to_numpy(bool)
     if len(filled := cells[~missing]) and not filled.str.match(f"(?:{_CODE})").any():
         with suppress(pa.ArrowInvalid):
             return pa.array(cells.mask(missing)).cast(pa.int64())

@@ -15,6 +15,7 @@ import pyarrow.dataset as ds
 from recbole_mm.errors import UserError
 from recbole_mm.io.columns import Columns, open_text, read_line
 from recbole_mm.io.compression import format_of
+from recbole_mm.io.files import text_encoding
 from recbole_mm.io.tables import Table
 from recbole_mm.preparation.importers import workbooks
 from recbole_mm.preparation.importers.parquet import Parquet
@@ -52,8 +53,8 @@ class JsonLines(Columns):
 
     encoding: str | None
 
-    def with_header(self) -> "JsonLines":
-        keys = dict.fromkeys(str(key) for _, record in islice(self._checked(), _HEAD_RECORDS) for key in record)
+    def with_header(self, n_records: int | None = _HEAD_RECORDS) -> "JsonLines":
+        keys = dict.fromkeys(str(key) for _, record in islice(self._checked(), n_records) for key in record)
         if not keys:
             raise UserError(f"{self.path} has no rows.")
         return replace(self, header=list(keys))
@@ -123,6 +124,12 @@ class Opener:
     encodings: Mapping[Path | None, str] = field(default_factory=dict)  # by resolved path; None stands for all others
     quoted: bool | None = None
     frames: Mapping[Path, pa.Table] = field(default_factory=dict)  # tables in memory, by the names that stand for them
+
+    @classmethod
+    def as_prepared(cls, flags: Mapping[str, Any], encoding: str | None) -> "Opener":
+        """With the `flags` that `prepare` had for all files, or else with the `encoding` of the dataset's own."""
+        name = next((entry for entry in flags.get("encoding", ()) if "=" not in entry), encoding)
+        return cls({None: text_encoding(name)} if name else {}, flags.get("quoted"))
 
     def encoding(self, path: Path) -> str | None:
         return self.encodings.get(path.resolve(), self.encodings.get(None))

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect
+from recbole_mm.io.cells import NO_NUMBER
 from recbole_mm.io.columns import Columns
 from recbole_mm.preparation.importers import roles
 from recbole_mm.preparation.importers.formats import Opener
@@ -28,7 +29,6 @@ ROLES = {
     "quantity": roles.QUANTITY,
     "order": roles.ORDER,
 }
-_NO_NUMBER = ("NA", "NaN", "nan", "NULL", "null", "\\N")
 _PARTS = {
     name: part
     for part, names in enumerate(["0 train training", "1 valid val validation dev", "2 test testing"])
@@ -105,7 +105,7 @@ def read_rows(
             rows[role] = read_times(table, column, time_format)
         elif role in ("rating", "quantity"):
             if role in optional:
-                empty |= column.isin(_NO_NUMBER)
+                empty |= column.str.lower().isin(NO_NUMBER)
             rows[role] = np.full(len(column), np.nan)
             rows[role][~empty.to_numpy(bool)] = table.numbers(column[~empty] if empty.any() else column)
         else:

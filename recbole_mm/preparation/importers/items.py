@@ -17,7 +17,7 @@ from recbole_mm.io.compression import format_of
 from recbole_mm.io.matching import match_ids, positions_in
 from recbole_mm.io.tables import Table
 from recbole_mm.preparation.importers import roles, workbooks
-from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.importers.formats import JsonLines, Opener
 
 MAX_TEXT = 10_000  # characters of a cell that are used
 SCRIPT = r"(?:var \w+\s*=[^;]*;|.*\(new Date\(\)\)\.getTime\(\))"  # how some titles of Amazon 2018 start
@@ -50,6 +50,7 @@ class ItemTables:
             return bool(role.matches(cells, key_in(cells))) and not (is_workbook and roles.USER.matches(cells, None))
 
         table = self.opener.open(path, is_header, expected)
+        table = table.with_header(None) if isinstance(table, JsonLines) else table  # few items may have a key
         return table, str(role.find(table, key_in(table.names)))
 
 

@@ -51,6 +51,15 @@ def _float_text(cells: pa.Array) -> pa.Array:
     return cells
 
 
+def _is_raw(cells: pa.ChunkedArray) -> bool:
+    """Some writers store text as bytes too."""
+    with suppress(pa.ArrowInvalid):
+        if "binary" in str(cells.type) and not pa.types.is_nested(cells.type):
+            cells.cast(pa.large_string())
+        return False
+    return True
+
+
 def _column(cells: pa.Array, rows: pd.Index) -> pd.Series:
     if pa.types.is_nested(cells.type):
         if pa.types.is_floating(getattr(cells.type, "value_type", pa.null())):
@@ -76,6 +85,14 @@ class Parquet(Columns):
                 return cls(path, source.physical_schema.names, source)
             source = _folder(path) if path.is_dir() else ds.dataset(path)
             return cls(path, source.schema.names, source)
+
+    @property
+    def usable_names(self) -> list[str]:
+        """Without columns of raw bytes, such as thumbnails."""
+        names = super().usable_names
+        with _reading(self.path):
+            head = self.source.head(_NESTED_ROWS, columns=[self.header[self.position(name)] for name in names])
+        return [name for name, cells in zip(names, head.columns, strict=True) if not _is_raw(cells)]
 
     def chunks(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         keys = {name: self.header[self.position(name)] for name in names}
