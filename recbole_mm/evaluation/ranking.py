@@ -28,7 +28,7 @@ from recbole_mm.serving.second_stage import SecondStage
 
 _SCORES_PER_BATCH = {"cpu": 1 << 22, "cuda": 1 << 27}
 _QUERIES_PER_BATCH = 192  # with fewer, a matrix product is bound by reading the items
-_MOST_SCORES = 1 << 26
+_MOST_SCORES = 1 << 24
 
 
 @dataclass(frozen=True)

@@ -48,13 +48,17 @@ def ranking_arrays(ranking: Ranking) -> Arrays:
 def _known(dataset: Dataset) -> tuple[Ragged, np.ndarray]:
     """Each user's items and their splits, numbered without padding."""
     fields = dataset.uid_field, dataset.iid_field
-    parts = [np.stack([part.inter_feat[field].numpy() for field in fields]) for part in (*dataset.build(), dataset)]
-    parts[FILTERED] = np.concatenate([parts[FILTERED], dataset.seen()], axis=1)
-    users, items = np.concatenate(parts, axis=1) - 1
-    splits = np.arange(len(parts), dtype=np.int8).repeat([len(part[0]) for part in parts])
-    _, firsts = np.unique(users * dataset.item_num + items, return_index=True)
-    offsets = users[firsts].searchsorted(np.arange(dataset.user_num))
-    return Ragged(offsets, items[firsts].astype(np.int32)), splits[firsts]
+    rows = [[part.inter_feat[field].numpy() for field in fields] for part in (*dataset.build(), dataset)]
+    keys = [
+        ((users - 1) * dataset.item_num + items - 1) * len(rows) + split
+        for split, (users, items) in (*enumerate(rows), (FILTERED, dataset.seen()))
+    ]
+    pairs, splits = np.divmod(np.sort(np.concatenate(keys)), len(rows))
+    is_first = np.diff(pairs, prepend=-1) > 0
+    users, items = np.divmod(pairs[is_first], dataset.item_num)
+    return Ragged(users.searchsorted(np.arange(dataset.user_num)), items.astype(np.int32)), splits[is_first].astype(
+        np.int8
+    )
 
 
 def _links(links: ops.Links, users: np.ndarray, own: np.ndarray) -> Links:
@@ -90,12 +94,12 @@ def _own_vectors(model: Model, dataset: Domains, name: str) -> Vectors:
     if name not in given:  # it was trained on both joined
         people, own = dataset.people()[name], dataset.joined_items()[name]
     users, items = map(_array, given[name if name in given else MAIN])
-    users, items = users[people[1:]], items[own[1:]]
+    users, items = (users[1:], items[1:]) if name in given else (users[people[1:]], items[own[1:]])
     known, splits = _known(domain)
     train = known.where(splits == TRAIN)
-    targets = users if exact is None else users / np.sqrt(train.lengths.clip(min=1))[:, None]
+    history_map = fit_history_map(users, items, train, 1 if exact is None else 0.5)
     return Vectors(
-        *(users, items, known, splits, fit_history_map(targets, items, train), popular_items(domain.build()[0])[1:]),
+        *(users, items, known, splits, history_map, popular_items(domain.build()[0])[1:]),
         _links(links, _everyone(dataset, name), own) if links else None,
         None if exact is None else _array(exact)[own[1:]],
     )

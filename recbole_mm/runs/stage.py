@@ -146,7 +146,9 @@ def train_stage(
         result = trained(trainer, data, fingerprint, seconds)
         ops.release_freed_memory()
         vectors = model_vectors(model, data.dataset) if test or has_second else {}
+        ops.release_freed_memory()
         second = SecondStages(config, model, data.dataset, vectors) if has_second else None
+        ops.release_freed_memory()
         if second and pilot:
             second.load(RunFolder(folder.pilot))
         elif second:

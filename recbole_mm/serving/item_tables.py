@@ -29,7 +29,7 @@ def strongest(table: csr_array, k: int = WIDTH, start: int = 0) -> csr_array:
     close = close[(rows[close] << 32 | table.indices[close]).argsort()]
     ranked = close[keys[close].argsort(stable=True)]
     kept = ranked[np.arange(len(ranked)) - rows[ranked].searchsorted(np.arange(table.shape[0]))[rows[ranked]] < k]
-    return csr_array((values[kept], (rows[kept], table.indices[kept])), table.shape)
+    return csr_array((values[kept], (rows[kept].astype(np.int32), table.indices[kept].astype(np.int32))), table.shape)
 
 
 def product(left: csr_array, right: csr_array, k: int = WIDTH) -> csr_array:
@@ -56,7 +56,7 @@ def ease(
 
     X is `taken` [U, I]. The ridge defaults to three times the popularity of the average interaction's item.
     """
-    active = np.argsort(-activity, stable=True)[:limit]
+    active = np.argsort(-activity, stable=True)[:limit].astype(np.int32)
     columns = taken[:, active].astype(np.float32)
     gram = (columns.T @ columns).toarray()
     counts = gram.diagonal()

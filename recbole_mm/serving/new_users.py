@@ -14,7 +14,8 @@ from recbole_mm.serving.search import Ragged
 WIDEST = 512  # for a full map, which is quadratic in the width
 
 _RIDGE = 10  # in users' worth of evidence, so that it matters only where users are few
-_BLOCK = 1 << 15
+_MOST_USERS = 100_000
+_BLOCK = 1 << 13
 
 
 def _features(items: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -37,7 +38,7 @@ def _by_coordinate(features: np.ndarray) -> np.ndarray:
 
 
 def _fit_coordinates(users: np.ndarray, means: Any, features: np.ndarray) -> np.ndarray:
-    gram, moments, step = np.zeros((users.shape[1], 3, 3)), np.zeros((users.shape[1], 3, 1)), _BLOCK // 32
+    gram, moments, step = np.zeros((users.shape[1], 3, 3)), np.zeros((users.shape[1], 3, 1)), _BLOCK // 8
     for start in range(0, len(users), step):
         block = _by_coordinate(means[start : start + step] @ features).astype(np.float64).swapaxes(0, 1)
         gram += block.mT @ block
@@ -46,9 +47,14 @@ def _fit_coordinates(users: np.ndarray, means: Any, features: np.ndarray) -> np.
     return np.linalg.solve(gram + ridge, moments)[..., 0].T.astype(np.float32)
 
 
-def fit_history_map(users: np.ndarray, items: np.ndarray, train: Ragged) -> np.ndarray:
-    """Return the map, [2d + 1, d]. For wide vectors it is [3, d], and maps each coordinate on its own."""
-    means = mean_matrix(train, len(items))
+def fit_history_map(users: np.ndarray, items: np.ndarray, train: Ragged, power: float = 1) -> np.ndarray:
+    """Return the map, [2d + 1, d]. For wide vectors it is [3, d], and maps each coordinate on its own.
+
+    A user of n items is taken as n^-power times the sum of their rows.
+    """
+    some = np.arange(0, len(users), -(-len(users) // _MOST_USERS) or 1)
+    means = mean_matrix(train.take(some), len(items))
+    users = users[some] * train.lengths[some, None].clip(min=1).astype(np.float32) ** (power - 1)
     features = _features(items, np.bincount(train.items, minlength=len(items)))
     if items.shape[1] > WIDEST:
         return _fit_coordinates(users, means, features)

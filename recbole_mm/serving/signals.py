@@ -68,7 +68,7 @@ class Signals:
         columns = _item_columns(pairs, n_items, timed)
 
         def taken(kept: np.ndarray) -> csr_array:
-            entries = pairs.users[kept], pairs.items[kept]
+            entries = pairs.users[kept].astype(np.int32), pairs.items[kept].astype(np.int32)
             return csr_array((np.ones(kept.sum(), np.float32), entries), (len(events), n_items))
 
         together = item_tables.together(taken(pairs.places < _LONGEST_HISTORY))
@@ -79,7 +79,9 @@ class Signals:
             together,
             alike,
             item_tables.product(hop, hop),
-            item_tables.following(events, np.exp2(-ages / 4), n_items) if timed else csr_array(alike.shape),
+            item_tables.following(events, np.exp2(-ages / 4), n_items)
+            if timed
+            else csr_array(alike.shape, dtype=np.float32),
         )
         items = np.array([np.append(column, np.median(column)) for column in columns.values()], np.float32)
         return cls(tuple(columns), items, _stacked(tables), clock, float(events.weights.mean()))
@@ -131,10 +133,12 @@ def _hop(together: csr_array, alike: csr_array) -> csr_array:
 
 def _stacked(tables: Iterable[csr_array]) -> csr_array:
     stacked = vstack([_unit(table) for table in tables], format="csr", dtype=np.float32)
-    stacked.indices, stacked.indptr = stacked.indices.astype(np.int32), stacked.indptr.astype(np.int32)
+    stacked.indices, stacked.indptr = (np.asarray(part, np.int32) for part in (stacked.indices, stacked.indptr))
     return stacked
 
 
 def _unit(table: csr_array) -> csr_array:
+    """Scale it in place."""
     table.eliminate_zeros()
-    return table / np.abs(table.data).mean() if table.nnz else table
+    table.data /= np.abs(table.data).mean() if table.nnz else 1
+    return table
