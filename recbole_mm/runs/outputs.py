@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,17 +49,16 @@ def ranking_arrays(ranking: Ranking) -> Arrays:
 def _known(dataset: Dataset) -> tuple[Ragged, np.ndarray]:
     """Each user's items and their splits, numbered without padding."""
     fields = dataset.uid_field, dataset.iid_field
-    rows = [[part.inter_feat[field].numpy() for field in fields] for part in (*dataset.build(), dataset)]
+    rows: list[Any] = [[part.inter_feat[field].numpy() for field in fields] for part in (*dataset.build(), dataset)]
     keys = [
         ((users - 1) * dataset.item_num + items - 1) * len(rows) + split
-        for split, (users, items) in (*enumerate(rows), (FILTERED, dataset.seen()))
+        for split, (users, items) in [*enumerate(rows), (FILTERED, dataset.seen())]
     ]
     pairs, splits = np.divmod(np.sort(np.concatenate(keys)), len(rows))
     is_first = np.diff(pairs, prepend=-1) > 0
     users, items = np.divmod(pairs[is_first], dataset.item_num)
-    return Ragged(users.searchsorted(np.arange(dataset.user_num)), items.astype(np.int32)), splits[is_first].astype(
-        np.int8
-    )
+    known = Ragged(users.searchsorted(np.arange(dataset.user_num)), items.astype(np.int32))
+    return known, splits[is_first].astype(np.int8)
 
 
 def _links(links: ops.Links, users: np.ndarray, own: np.ndarray) -> Links:
