@@ -17,7 +17,7 @@ modalities: ~                # the modalities to use; unset: all that the folder
 modality_columns: {}         # modality -> column of the .item file
 modality_files: {}           # modality -> a .npy file of the folder, whatever its name
 extra_feature_rows: ~        # first | last: where a matrix in MMRec's layout has rows that belong to no item
-feature_precision: auto      # auto | float32; auto: a CPU that has bfloat16 uses it for large constant feature tables and MMBlend's negatives
+float_precision: auto        # auto | float32; auto: a CPU that has bfloat16 uses it for some large products, as Runs lists
 missing_modalities: {}       # modality -> the share of items that lose it; split_seed chooses them
 shuffle_modalities: false    # hand each item another item's content, to test whether content helps
 

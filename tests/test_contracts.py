@@ -7,6 +7,7 @@ from recbole.quick_start import load_data_and_model
 from recbole.trainer import Trainer
 from recbole.utils import get_model, init_seed
 
+from recbole_mm import ops
 from recbole_mm.checks import contract
 from recbole_mm.io.shipped import shipped_models
 from recbole_mm.training.trainer import Trainer as OurTrainer
@@ -50,3 +51,18 @@ def test_it_trains_under_the_stock_trainer(bench):
     trainer.fit(train, valid)
     assert model.epoch == config["epochs"]
     assert trainer.evaluate(test)["recall@20"] > 2.5 * contract.CHANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset"), [("FREEDOM", "planted"), ("MMBlend", "planted"), ("DisenCDR", "a_b"), ("CDRIB", "a_b")]
+)
+def test_a_step_in_bfloat16_has_nearly_the_same_gradients(build, monkeypatch, name, dataset):
+    monkeypatch.setattr(ops, "halved", lambda x, *_: x.bfloat16())
+    steps = []
+    for precision in ("auto", "float32"):
+        _, data, model = build(name, dataset, float_precision=precision)
+        model.begin_epoch(20)
+        sum(model.calculate_loss(next(iter(data.train)))).backward()
+        steps.append([parameter.grad for parameter in model.parameters() if parameter.grad is not None])
+    errors = [(near - exact).norm() / exact.norm().clamp_min(1e-12) for near, exact in zip(*steps, strict=True)]
+    assert 0 < max(errors) < 0.15

@@ -80,7 +80,8 @@ class Subject:
 
 def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[str, str]:
     conditions = {
-        ("enable_amp enable_scaler", f"{model.name} computes in float32"): model.is_ours,
+        ("enable_amp enable_scaler", f"{model.name} goes by float_precision"): model.is_ours,
+        ("float_precision", "it is for this project's own models"): not model.is_ours,
         (
             "train_neg_sample_args",
             f"{model.name} draws its own negatives or needs none",
@@ -89,7 +90,7 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
         ("require_pow", "it is for LightGCN and SimpleX"): model.name not in ("LightGCN", "SimpleX"),
         (
             "modalities modality_columns modality_files shuffle_modalities extra_feature_rows additional_feat_suffix "
-            "alias_of_item_id feature_precision missing_modalities",
+            "alias_of_item_id missing_modalities",
             f"{model.name} uses no content",
         ): not model.kind.takes_content,
         (

@@ -28,7 +28,7 @@ def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     result = {**settings, "rework_split_files": True, "extra_feature_rows": "last", "unload_col": None}
     result |= {"negatives_from": "all", "second_stage": False, "exact_epochs": settings["holdout"] == "none" or None}
-    result |= {"feature_precision": "float32", "cold_start_share": None, "separate_modalities": None}
+    result |= {"float_precision": "float32", "cold_start_share": None, "separate_modalities": None}
     result |= {"new_item_share": None, "missing_modalities": {}, "max_test_users": None, "batch_by_user": False}
     result |= {"decay_per_row": 0.0, "watched_users": None}
     is_joined = settings["source_domain"] and settings["domain"] == "joined"

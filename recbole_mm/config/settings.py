@@ -164,7 +164,7 @@ class RunSettings(Settings):
     modality_columns: dict[str, str]
     shuffle_modalities: bool
     missing_modalities: dict[str, Annotated[float, Field(ge=0, lt=1)]]
-    feature_precision: Literal["auto", "float32"]
+    float_precision: Literal["auto", "float32"]
     items_with: dict[str, Annotated[list[str], Listed]] | None
     items_without: dict[str, Annotated[list[str], Listed]] | None
     source_domain: _DomainBlock

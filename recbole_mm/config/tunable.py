@@ -27,7 +27,7 @@ _TRAINING = {
     "MAX_ITEM_LIST_LENGTH",
     "seed",
     "modalities",
-    "feature_precision",
+    "float_precision",
     "shuffle_modalities",
     "missing_modalities",
 }

@@ -50,6 +50,7 @@ class EmbeddingModel(Model, Generic[S]):
         self.id_maps = dataset.id_maps()
         self.other_parameter_name = ["epoch"]
         self._common_seed = None if config["single_spec"] else config["seed"]
+        self._may_halve = config["float_precision"] == "auto"
         self._is_told_of_epochs = False
         self._cache: dict[str, Any] = {}  # for one evaluation
 

@@ -3,6 +3,7 @@
 import platform
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from recbole_mm.ops.memory import reusable_zeros
 # On x86, torch sends float32 products to MKL, which runs at less than half of oneDNN's speed on AMD processors.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 _MIN_ONEDNN_MULTIPLIES = 1 << 22
+_IMAGE_ROWS = 256
 _GATHERED_ENTRIES = 1 << 20
 _DIVIDED_RATIO = 4  # of a row's width to its product's, below which the traffic costs more than it saves
 _MIN_HALVED_ENTRIES = 1 << 22
@@ -25,10 +27,17 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 
 def _weight_gradient(x: Tensor, grad: Tensor) -> Tensor:
-    """`grad.T @ x` as the gradient of a 1 x 1 convolution, which needs no transposed copy."""
-    images = (part.contiguous()[None, :, None].permute(0, 3, 1, 2) for part in (x, grad))
+    """`grad.T @ x` as the gradient of a 1 x 1 convolution, which needs no transposed copy.
+
+    As one image of all rows, it is three times slower for some numbers of rows, so they form several.
+    """
+    whole = len(x) // _IMAGE_ROWS * _IMAGE_ROWS
+    rest = grad[whole:].T @ x[whole:]
+    if not whole:
+        return rest
+    images = (part[:whole].reshape(-1, _IMAGE_ROWS, 1, part.shape[1]).permute(0, 3, 1, 2) for part in (x, grad))
     # The dilation changes nothing, but without one, torch keeps a single thread away from oneDNN.
-    return conv2d_weight(next(images), (grad.shape[1], x.shape[1], 1, 1), next(images), dilation=2).flatten(1)
+    return rest.add_(conv2d_weight(next(images), (*rest.shape, 1, 1), next(images), dilation=2).flatten(1))
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -63,8 +72,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         rows = own_part(len(x))
         return summed(F.pad(linear(x[rows], weight, bias), (0, 0, rows.start, len(x) - rows.stop)))
     if x.dtype == torch.bfloat16:
-        product = F.linear(x, weight.bfloat16()).to(weight.dtype)
-        return product if bias is None else product.add_(bias)
+        return F.linear(x, weight.bfloat16(), None if bias is None else bias.bfloat16()).to(weight.dtype)
     large = x.dim() == 2 and x.numel() * len(weight) >= _MIN_ONEDNN_MULTIPLIES
     if _HAS_ONEDNN and large and x.is_cpu and x.dtype == weight.dtype == torch.float32:
         return _OneDnnLinear.apply(x.contiguous(), weight if weight.T.is_contiguous() else weight.contiguous(), bias)
@@ -113,8 +121,8 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     """`F.dropout`, with the rate rounded to a multiple of 1/65536 on a CPU so that one draw serves four entries."""
     if not (x.is_cpu and training and 0 < rate < 1):
         return F.dropout(x, rate, training)
-    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-    draws = draws.view(torch.int16)[: x.numel()].view_as(x)
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))  # faster than torch's
+    draws = torch.from_numpy(np.asarray(bits).view(np.int16))[: x.numel()].view_as(x)
     dropped = min(round(rate * 65536), 65535)
     return x * draws.ge_(dropped - 32768).to(x.dtype).mul_(65536 / (65536 - dropped))
 

@@ -34,10 +34,10 @@ class CdribSettings(Settings):
 class Nodes(nn.Module):
     """The users or the items of one domain. A node is its inner layers' outputs beside the last layer's Gaussian."""
 
-    def __init__(self, hops: Hops, settings: CdribSettings) -> None:
+    def __init__(self, hops: Hops, settings: CdribSettings, may_halve: bool) -> None:
         super().__init__()
         self.hops, width = hops, settings.embedding_size
-        self.embedding = Embedding(hops.back.shape[0], width, settings.init_std, settings.embedding_gain)
+        self.embedding = Embedding(hops.back.shape[0], width, settings.init_std, settings.embedding_gain, may_halve)
         self.encoder = Encoder(width, settings.n_layers, settings.dropout, drop_before_heads=True)
 
     def forward(self, rows: Tensor | None = None) -> tuple[Latent, Tensor]:
@@ -76,8 +76,8 @@ class CDRIB(CrossDomainEmbeddingModel[CdribSettings]):
         self.degrees, self.rows = [], []  # for each person: their rows in a domain, and their number there or 0
         for name in self.people:
             user_hops, item_hops = Hops.of_both_sides(interaction_graph(dataset.domains[name], self.device))
-            self.users.append(Nodes(user_hops, settings))
-            self.items.append(Nodes(item_hops, settings))
+            self.users.append(Nodes(user_hops, settings, self._may_halve))
+            self.items.append(Nodes(item_hops, settings, self._may_halve))
             self.degrees.append(self.people_graph(dataset, name).row_sums())
             self.rows.append(self.user_numbers(name))
         width = settings.embedding_size

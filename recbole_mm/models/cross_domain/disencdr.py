@@ -39,12 +39,14 @@ def _encoded(encoder: Encoder, embedding: Embedding, hops: Hops, rows: Tensor | 
 class Side(nn.Module):
     """One domain's graph, embeddings and encoders. Its user rows are all people, whether in this domain or not."""
 
-    def __init__(self, graph: ops.Graph, settings: DisenCdrSettings) -> None:
+    def __init__(self, graph: ops.Graph, settings: DisenCdrSettings, may_halve: bool) -> None:
         super().__init__()
         self.degrees = graph.row_sums()
         self.user_hops, self.item_hops = Hops.of_both_sides(graph)
         (n_people, n_items), width = graph.shape, settings.embedding_size
-        table = partial(Embedding, width=width, std=settings.init_std, gain=settings.embedding_gain)
+        table = partial(
+            Embedding, width=width, std=settings.init_std, gain=settings.embedding_gain, may_halve=may_halve
+        )
         self.user_embedding, self.shared_embedding, self.item_embedding = map(table, (n_people, n_people, n_items))
         encoder = partial(Encoder, width, settings.n_layers, settings.dropout)
         self.user_encoder, self.item_encoder = encoder(drop_before_heads=True), encoder(drop_before_heads=True)
@@ -94,7 +96,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
     def __init__(self, config: Config, dataset: TrainingPair) -> None:
         super().__init__(config, dataset)
         self.phases = {"warm-up": min(self.settings.warmup_epochs, config["epochs"] - 1)}
-        self.source, self.target = (Side(self.people_graph(dataset, name), self.settings) for name in dataset.domains)
+        graphs = (self.people_graph(dataset, name) for name in dataset.domains)
+        self.source, self.target = (Side(graph, self.settings, self._may_halve) for graph in graphs)
         self.degrees = (self.source.degrees + self.target.degrees).clamp_min(1)
         self.source_share = (self.source.degrees / self.degrees)[:, None]  # lambda
 
@@ -107,7 +110,7 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         inputs: list[Tensor] = [domain.shared_embedding() for domain in domains]
         for depth in range(self.settings.n_layers - 1):
             x, y = (d.shared_encoder.step(depth, z, d.user_hops) for d, z in zip(domains, inputs, strict=True))
-            inputs = [y.lerp(x, self.source_share)] * 2
+            inputs = [y.lerp(x, self.source_share.to(x.dtype))] * 2
         heads = (d.shared_encoder.heads(z, d.user_hops, people) for d, z in zip(domains, inputs, strict=True))
         share = ops.take(self.source_share, people)
         return Gaussian.from_heads(*(y.lerp(x, share) for x, y in zip(*heads, strict=True)))

@@ -12,6 +12,8 @@ from recbole_mm import ops
 
 Noise = Literal["none", "sampled", "expected"]
 
+_MIN_HALVED_ENTRIES = 1 << 18
+
 
 class Latent(NamedTuple):
     """A sample, or a Gaussian's mean and variance, which stand for all its samples."""
@@ -92,23 +94,35 @@ class Hops(NamedTuple):
         return cls(to_items, to_users), cls(to_users, to_items)
 
 
+def _mapped(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`ops.linear`, in the precision of `x`."""
+    return ops.linear(x, weight.to(x.dtype), bias)
+
+
 def _convolve(graph: ops.Graph, x: Tensor, maps: Sequence[nn.Linear], rows: Tensor | None = None) -> list[Tensor]:
     """LeakyReLU(A x W + b) for each map. As (A x) W = A (x W), the maps run on the side with fewer rows."""
     if (graph.shape[0] if rows is None else len(rows)) <= len(x):
         gathered = graph.times(x, rows)
-        return [F.leaky_relu_(linear(gathered), 0.1) for linear in maps]
-    return [F.leaky_relu_(graph.times(ops.linear(x, m.weight), rows).add_(m.bias), 0.1) for m in maps]
+        return [F.leaky_relu_(_mapped(gathered, m.weight, m.bias), 0.1) for m in maps]
+    return [F.leaky_relu_(graph.times(_mapped(x, m.weight), rows).add_(m.bias.to(x.dtype)), 0.1) for m in maps]
 
 
 class Embedding(nn.Module):
-    """A table that is stored divided by `gain`, so that Adam moves it `gain` times as fast as the layers."""
+    """A table that is stored divided by `gain`, so that Adam moves it `gain` times as fast as the layers.
 
-    def __init__(self, size: int, width: int, std: float, gain: float) -> None:
+    Training may take it `ops.halved`, and an encoder then works in that precision up to its heads.
+    """
+
+    def __init__(self, size: int, width: int, std: float, gain: float, may_halve: bool) -> None:
         super().__init__()
         self.weight, self.gain = nn.Parameter(std / gain * torch.randn(size, width)), gain
+        self.may_halve = may_halve
 
     def forward(self) -> Tensor:
-        return self.gain * self.weight
+        is_halved = self.may_halve and self.training
+        return self.gain * (
+            ops.halved(self.weight, self.weight.device, _MIN_HALVED_ENTRIES) if is_halved else self.weight
+        )
 
 
 class Join(nn.Linear):
@@ -116,7 +130,7 @@ class Join(nn.Linear):
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:  # type: ignore[override]
         for_left, for_right = self.weight.chunk(2, 1)
-        return ops.linear(left, for_left, self.bias).add_(ops.linear(right, for_right))
+        return _mapped(left, for_left, self.bias).add_(_mapped(right, for_right))
 
 
 class EncoderLayer(nn.Module):
@@ -124,8 +138,8 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.out = ops.Linear(width, width)
-        self.back = nn.ModuleList(ops.Linear(width, width) for _ in range(heads))
+        self.out = nn.Linear(width, width)
+        self.back = nn.ModuleList(nn.Linear(width, width) for _ in range(heads))
         self.join = nn.ModuleList(Join(2 * width, width) for _ in range(heads))
 
     def forward(self, x: Tensor, hops: Hops, rows: Tensor | None = None) -> list[Tensor]:
@@ -153,7 +167,8 @@ class Encoder(nn.Module):
         return self.inner[depth](ops.dropout(x, self.dropout, self.training), hops)[0].relu_()
 
     def heads(self, x: Tensor, hops: Hops, rows: Tensor | None) -> list[Tensor]:
-        return self.last(ops.dropout(x, self.last_dropout, self.training), hops, rows)
+        heads = self.last(ops.dropout(x, self.last_dropout, self.training), hops, rows)
+        return [head.to(self.last.out.weight.dtype) for head in heads]
 
     def forward(self, x: Tensor, hops: Hops, rows: Tensor | None = None) -> Gaussian:
         for depth in range(len(self.inner)):

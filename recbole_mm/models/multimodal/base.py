@@ -69,7 +69,6 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
         self.interactions = interaction_graph(dataset, self.device)
-        self._may_halve = config["feature_precision"] == "auto"
         modalities = dataset.modalities()
         self.modalities = [name for name, m in modalities.items() if m.vectors is not None or not self.needs_vectors]
         if not self.modalities and self.needs_content:
@@ -98,7 +97,7 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
         return vectors
 
     def load_features(self, dataset: TrainingData, trained: bool = False, projected: bool = False) -> FeatureList:
-        """With `projected`, only `ops.linear` will read the tables, so large constant ones may be `ops.halved`."""
+        """With `projected`, only products will read the tables, so large constant ones may be `ops.halved`."""
         modalities = (dataset.modalities()[name] for name in self.modalities)
         loaded = FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
         for features in loaded if projected and not trained else ():

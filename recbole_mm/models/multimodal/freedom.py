@@ -46,7 +46,7 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
         super().__init__(config, dataset)
         settings = self.settings
         self.embedding = self.node_embedding(settings.embedding_size)
-        self.features = self.load_features(dataset, settings.train_features)
+        self.features = self.load_features(dataset, settings.train_features, projected=True)
         self.projections = nn.ModuleList(
             ops.Linear(f.width, settings.embedding_size, bias=False) for f in self.features
         )
