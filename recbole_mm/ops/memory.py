@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 T = TypeVar("T")
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _MANY = 1 << 24
 
 _spares: defaultdict[int, list[bytearray]] = defaultdict(list)  # by size
@@ -28,6 +28,7 @@ def keep_freed_memory(is_tight: bool = False) -> None:
     if _GLIBC:
         _GLIBC.mallopt(_MMAP_THRESHOLD, 1 << (26 if is_tight else 30))
         _GLIBC.mallopt(_TRIM_THRESHOLD, 1 << 30)
+        _GLIBC.mallopt(_ARENA_MAX, 1)  # or each thread would keep blocks of its own
 
 
 def reusable_zeros(like: torch.Tensor) -> torch.Tensor:

@@ -31,6 +31,7 @@ class Data:
 
 def load_data(config: RunConfig, dataset: Domains | None = None) -> Data:
     """Make loaders, for a `dataset` already read under the same data settings if one is given."""
+    ops.keep_freed_memory(is_tight=True)  # before the readers start their threads
     init_seed(config["seed"], config["reproducibility"])
     dataset = open_dataset(config) if dataset is None else dataset
     return Data(dataset, *data_preparation(config, dataset))
