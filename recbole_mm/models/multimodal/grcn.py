@@ -80,18 +80,21 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
         if settings.confidence_init == "random":
             nn.init.xavier_normal_(self.confidence)
 
-    def _attend(self) -> tuple[list[Tensor], list[ops.Graph]]:
-        """For each modality, the content vectors of all nodes and the affinities s^m."""
-        contents, affinities = [], []
-        for view in self.views:
-            users, items = view(self.interactions)
-            fit = self.interactions.edge_dots(users, items)
-            contents.append(torch.cat([users, items]))
-            affinities.append(self.graph.with_weights(torch.cat([fit.weights, fit.T.weights])).softmax())
-        return contents, affinities
+    def _attend(self, view: ContentView, nodes: Tensor | None) -> tuple[Tensor, Tensor]:
+        """One modality's content vectors of `nodes`, and its affinities s^m."""
+        users, items = view(self.interactions)
+        fit, content = self.interactions.edge_dots(users, items), torch.cat([users, items])
+        affinity = self.graph.with_weights(torch.cat([fit.weights, fit.T.weights])).softmax()
+        hop = affinity.times(content, nodes) if self.settings.content_hop else 0
+        return ops.take(content, nodes) + hop, affinity.weights
 
-    def _refine(self, affinities: list[ops.Graph]) -> ops.Graph:
-        settings, weights = self.settings, [affinity.weights for affinity in affinities]
+    def _attend_all(self, nodes: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
+        size = self.graph.shape[0] * self.settings.content_size
+        results = [ops.recomputed(self._attend, size, view, nodes) for view in self.views]
+        return [content for content, _ in results], [weights for _, weights in results]
+
+    def _refine(self, weights: list[Tensor]) -> ops.Graph:
+        settings = self.settings
         if settings.weight_mode == "confidence":
             owners = self.graph.rows if settings.confidence_from == "receiver" else self.graph.cols
             weights = [s * ops.take(rho, owners) for s, rho in zip(weights, self.confidence, strict=True)]
@@ -100,12 +103,9 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
 
     def _embed(self, nodes: Tensor | None = None) -> Tensor:
         settings = self.settings
-        contents, affinities = self._attend()
+        contents, affinities = self._attend_all(nodes)
         mean = ops.light_gcn(self._refine(affinities), ops.normalize(self.embedding), settings.n_layers, nodes)
-        parts = [mean * (settings.n_layers + 1)]
-        if settings.fusion_mode != "id":
-            for content, affinity in zip(contents, affinities, strict=True):
-                parts.append(ops.take(content, nodes) + (affinity.times(content, nodes) if settings.content_hop else 0))
+        parts = [mean * (settings.n_layers + 1), *(() if settings.fusion_mode == "id" else contents)]
         return torch.stack(parts).mean(0) if settings.fusion_mode == "mean" else torch.cat(parts, 1)
 
     def forward(self) -> tuple[Tensor, Tensor]:
@@ -122,5 +122,5 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
     @torch.no_grad()
     def interaction_weights(self) -> tuple[Tensor, Tensor]:
         """s(u<-i) and s(i<-u) for each edge of `self.interactions`."""
-        refined, n_edges = self._refine(self._attend()[1]), len(self.interactions.cols)
+        refined, n_edges = self._refine(self._attend_all(None)[1]), len(self.interactions.cols)
         return refined.weights[:n_edges], refined.T.weights[:n_edges]
