@@ -105,7 +105,7 @@ def test_vectors_that_defeat_the_index_are_searched_exactly(monkeypatch):
 
 @pytest.mark.parametrize(("name", "dataset"), [("FREEDOM", "planted"), ("BPR", "planted"), ("DisenCDR", "a_b")])
 def test_a_model_that_cannot_fit_is_refused_and_leaves_nothing(data_path, tmp_path, name, dataset):
-    with pytest.raises(UserError, match=r"needs at least [\d,.]+ GB, and [\d,.]+ GB are free\. Lower embedding_size"):
+    with pytest.raises(UserError, match=r"needs about [\d,.]+ GB more, and [\d,.]+ GB are free\. Lower embedding_size"):
         recbole_mm.run(name, dataset, config_dict={"data_path": str(data_path), "embedding_size": 10**10})
     assert not any((tmp_path / "cwd").iterdir())
 
@@ -120,6 +120,9 @@ def test_a_model_that_cannot_fit_is_refused_and_leaves_nothing(data_path, tmp_pa
 )
 def test_a_refusal_names_what_to_change(data_path, monkeypatch, name, settings, free, advice):
     monkeypatch.setattr(memory, "free_memory", lambda: free)
+    monkeypatch.setattr(
+        "recbole_mm.models.multimodal.freedom.FREEDOM.row_floats", 1
+    )  # the features here are very narrow
     with pytest.raises(UserError, match=advice):
         recbole_mm.run(name, "mmrec", config_dict={"data_path": str(data_path), "use_gpu": False, **settings})
 

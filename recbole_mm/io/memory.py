@@ -22,4 +22,6 @@ def free_memory() -> int:
 def require_memory(needed: float, what: str, advice: str, free: int | None = None) -> None:
     free = free_memory() if free is None else free
     if needed > free:
-        raise OutOfMemory(f"{what} needs at least {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {advice}")
+        raise OutOfMemory(
+            f"{what} needs about {needed / 1e9:,.1f} GB more, and {free / 1e9:,.1f} GB are free. {advice}"
+        )

@@ -92,6 +92,15 @@ class TrainingPair(Protocol):
         """For each domain, its users' numbers among all people: the source's users, then the target's own."""
 
 
+class Size(NamedTuple):
+    """How large a training split is."""
+
+    users: int
+    items: int
+    rows: int
+    features: int  # the numbers in all tables of content
+
+
 class Model(AbstractRecommender):
     """A model gives RecBole's `predict` and `full_sort_predict`, and either `calculate_loss` or `fit`.
 
@@ -115,7 +124,9 @@ class Model(AbstractRecommender):
     loss_terms: ClassVar[tuple[str, ...]] = ()
     """Names for the log, if `calculate_loss` returns a tuple."""
     table_copies: ClassVar[int] = 4
-    """Training holds at least this many tables of (users + items) x `embedding_size`."""
+    """At its peak, a run holds about this many tables of (users + items) x `embedding_size`."""
+    row_floats: ClassVar[int] = 10
+    """And about this many further floats for each training row, in graphs and batches."""
 
     modalities: Sequence[str] = ()
     """The modalities that it uses. They enter the run's fingerprint, and place new items."""
@@ -175,7 +186,9 @@ class Model(AbstractRecommender):
         return None
 
     @classmethod
-    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
-        """The least numbers of floats that training holds, each under the advice that would lower it."""
-        advice = "Lower embedding_size, or filter the data with user_inter_num_interval and item_inter_num_interval."
-        return {advice: cls.table_copies * (users + items) * (config["embedding_size"] or 0)}
+    def memory_need(cls, config: Config, size: Size) -> dict[str, int]:
+        """The numbers of floats that a run holds at its peak, each under the advice that would lower it."""
+        return {
+            "Lower embedding_size.": cls.table_copies * (size.users + size.items) * (config["embedding_size"] or 0),
+            "Filter the data with user_inter_num_interval and item_inter_num_interval.": cls.row_floats * size.rows,
+        }

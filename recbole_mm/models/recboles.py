@@ -12,7 +12,7 @@ from torch import Tensor
 from recbole_mm import ops
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.base import interaction_graph
-from recbole_mm.models.contract import Config, Model, TrainingData
+from recbole_mm.models.contract import Config, Model, Size, TrainingData
 
 
 class BPR(stock.BPR, Model):
@@ -22,6 +22,9 @@ class BPR(stock.BPR, Model):
 
 class LightGCN(stock.LightGCN, Model):
     """It has RecBole's parameters and loss, and propagates through `ops`."""
+
+    table_copies = 7
+    row_floats = 40
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
@@ -47,9 +50,9 @@ class EASE(stock.EASE, _Fitted):
     square_copies = 2  # matrices of items x items
 
     @classmethod
-    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
+    def memory_need(cls, config: Config, size: Size) -> dict[str, int]:
         advice = "It holds every pair of items. Raise item_inter_num_interval, or choose another model."
-        return {advice: cls.square_copies * items**2}
+        return {advice: cls.square_copies * size.items**2}
 
 
 class ADMMSLIM(stock.ADMMSLIM, _Fitted):

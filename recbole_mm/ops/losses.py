@@ -55,15 +55,17 @@ class _SoftmaxLoss(torch.autograd.Function):
     def forward(ctx: Any, queries: Tensor, keys: Tensor, partners: Tensor) -> Tensor:
         step = max((_CACHED_LOGITS if queries.is_cpu else _DEVICE_LOGITS) // len(keys), 16)
         keys, across = keys.contiguous(), as_weight(keys)
-        total, for_queries, for_keys = queries.new_zeros(()), [], torch.zeros_like(across).T
-        for part, places in zip(queries.split(step), partners[:, None].split(step), strict=True):
+        # Small results kept between the large logits would stop glibc from reusing those, so all go into one tensor.
+        total, for_queries, for_keys = queries.new_zeros(()), torch.empty_like(queries), torch.zeros_like(across).T
+        blocks = (whole.split(step) for whole in (queries, partners[:, None], for_queries))
+        for part, places, for_part in zip(*blocks, strict=True):
             shares = linear(part, across).softmax(1)
             found = shares.gather(1, places)
             total -= found.clamp_min(torch.finfo(found.dtype).tiny).log().sum()
             errors = shares.scatter_(1, places, found - 1)
-            for_queries.append(linear(errors, across.T))
+            for_part.copy_(linear(errors, across.T))
             for_keys += linear(part.T, errors.T)
-        ctx.save_for_backward(torch.cat(for_queries), for_keys.T)
+        ctx.save_for_backward(for_queries, for_keys.T)
         return total
 
     @staticmethod

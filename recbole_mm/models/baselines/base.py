@@ -18,7 +18,6 @@ class Baseline(EmbeddingModel[S], GeneralRecommender):
 
     input_type = InputType.POINTWISE
     takes_negatives = False
-    table_copies = 1
     users: Tensor
     items: Tensor
 

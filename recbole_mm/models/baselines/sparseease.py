@@ -5,7 +5,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from recbole_mm import ops
 from recbole_mm.models.baselines.base import Baseline
-from recbole_mm.models.contract import Config, Settings, TrainingData
+from recbole_mm.models.contract import Config, Settings, Size, TrainingData
 from recbole_mm.serving import item_tables
 
 _TIE_BREAK = 1e-4  # the weight of recent popularity, which orders the items that no link reaches
@@ -47,8 +47,8 @@ class SparseEASE(Baseline[SparseEaseSettings]):
         return ops.Links(self.histories, self.linked, self.weights, 0.0)
 
     @classmethod
-    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
-        return {
-            "Lower max_items.": 2 * min(items, config["max_items"]) ** 2,
-            "Lower n_links.": 3 * items * config["n_links"],
+    def memory_need(cls, config: Config, size: Size) -> dict[str, int]:
+        return super().memory_need(config, size) | {
+            "Lower max_items.": 3 * min(size.items, config["max_items"]) ** 2,
+            "Lower n_links.": 3 * size.items * config["n_links"],
         }

@@ -37,7 +37,8 @@ class BiTGCF(CrossDomainEmbeddingModel[BitgcfSettings]):
 
     settings_class = BitgcfSettings
     pairs_rows = False
-    table_copies = 14
+    table_copies = 11
+    row_floats = 50
     loss_terms = ("source", "target")
 
     def __init__(self, config: Config, dataset: TrainingPair) -> None:

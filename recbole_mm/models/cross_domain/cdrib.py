@@ -67,7 +67,8 @@ class CDRIB(CrossDomainEmbeddingModel[CdribSettings]):
 
     settings_class = CdribSettings
     pairs_rows = False
-    table_copies = 24
+    table_copies = 10
+    row_floats = 80
     loss_terms = ("source_bce", "source_kl", "target_bce", "target_kl", "critic")
 
     def __init__(self, config: Config, dataset: TrainingPair) -> None:

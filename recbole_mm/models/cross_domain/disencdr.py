@@ -82,7 +82,8 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
     """
 
     settings_class = DisenCdrSettings
-    table_copies = 20
+    table_copies = 10
+    row_floats = 190
     loss_terms = (
         "source_bce",
         "source_kl",

@@ -13,7 +13,7 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.modality import Modality
 from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
 from recbole_mm.models.completeness import check_vectors
-from recbole_mm.models.contract import Config, TrainingData
+from recbole_mm.models.contract import Config, Size, TrainingData
 
 _IMAGE_AND_TEXT = {"image": 0.1, "text": 0.9}  # FREEDOM's published weights
 
@@ -65,6 +65,8 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
 
     input_type = InputType.PAIRWISE
     takes_content = needs_content = True
+    table_copies = 7
+    row_floats = 45
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
@@ -87,10 +89,10 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
                 self.logger.warning("%s leaves out %s, which has no vectors.", type(self).__name__, name)
 
     @classmethod
-    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
-        trained = 4 * features * bool(config["train_features"])  # with a gradient and Adam's two averages
-        needs = {"Set train_features=false, or use fewer modalities.": trained}
-        return super().memory_need(config, users, items, features) | needs
+    def memory_need(cls, config: Config, size: Size) -> dict[str, int]:
+        trained = 4 * size.features * bool(config["train_features"])  # with a gradient and Adam's two averages
+        needs = {"Set train_features=false.": trained, "Use fewer modalities.": size.features // 2}
+        return super().memory_need(config, size) | needs
 
     def embeddings(self) -> tuple[Tensor, Tensor]:
         check_vectors(self, vectors := super().embeddings(), self.n_users, self.n_items)

@@ -37,7 +37,6 @@ class BM3(MultimodalRecommender[Bm3Settings]):
     settings_class = Bm3Settings
     input_type = InputType.POINTWISE
     takes_negatives = False
-    table_copies = 6
     loss_terms = ("graph", "modality", "norm")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

@@ -38,7 +38,7 @@ class DualGNN(MultimodalRecommender[S]):
     """
 
     settings_class: ClassVar[type[Settings]] = DualgnnSettings
-    table_copies = 24
+    table_copies = 19
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

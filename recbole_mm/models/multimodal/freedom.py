@@ -39,7 +39,6 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
 
     settings_class = FreedomSettings
     needs_vectors = False
-    table_copies = 6
     loss_terms = ("bpr", "modality")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

@@ -66,7 +66,8 @@ class GRCN(MultimodalRecommender[GrcnSettings]):
     """
 
     settings_class = GrcnSettings
-    table_copies = 24
+    table_copies = 16
+    row_floats = 95
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

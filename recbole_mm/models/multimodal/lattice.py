@@ -36,7 +36,7 @@ class LATTICE(MultimodalRecommender[LatticeSettings]):
     """
 
     settings_class = LatticeSettings
-    table_copies = 6
+    table_copies = 14
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

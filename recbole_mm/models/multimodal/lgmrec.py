@@ -54,7 +54,7 @@ class LGMRec(MultimodalRecommender[LgmrecSettings]):
     """
 
     settings_class = LgmrecSettings
-    table_copies = 12
+    table_copies = 14
     loss_terms = ("bpr", "contrast", "norm")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

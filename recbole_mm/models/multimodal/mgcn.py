@@ -45,7 +45,7 @@ class MGCN(MultimodalRecommender[S]):
     """
 
     settings_class: ClassVar[type[Settings]] = MgcnSettings
-    table_copies = 6
+    table_copies = 16
     loss_terms = ("bpr", "l2", "contrast")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

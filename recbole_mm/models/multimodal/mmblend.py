@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
-from recbole_mm.models.contract import Config, TrainingData
+from recbole_mm.models.contract import Config, Size, TrainingData
 from recbole_mm.models.multimodal.base import MultimodalRecommender, modality_shares
 from recbole_mm.models.multimodal.item_links import fit_links
 from recbole_mm.models.multimodal.sampled_softmax import SampledSoftmax
@@ -62,7 +62,8 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     input_type = InputType.POINTWISE
     takes_negatives = False
     needs_vectors = needs_content = False
-    table_copies = 10
+    table_copies = 13
+    row_floats = 60
     loss_terms = ("softmax",)
     average: Tensor
 
@@ -120,9 +121,9 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
         return chosen | ({"batch_by_user": True} if is_plentiful else {})
 
     @classmethod
-    def memory_need(cls, config: Config, users: int, items: int, features: int) -> dict[str, int]:
+    def memory_need(cls, config: Config, size: Size) -> dict[str, int]:
         """Without a table of their own, users take two copies: their vectors, and in training a hop's."""
-        return super().memory_need(config, users if config["user_table"] else users // 5, items, features)
+        return super().memory_need(config, size if config["user_table"] else size._replace(users=size.users // 6))
 
     def links(self) -> ops.Links | None:
         if not (self.unit_links and self.link_weight):

@@ -67,7 +67,8 @@ class MMGCN(MultimodalRecommender[MmgcnSettings]):
     """
 
     settings_class = MmgcnSettings
-    table_copies = 70
+    table_copies = 56
+    row_floats = 70
     loss_terms = ("bpr", "l2")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

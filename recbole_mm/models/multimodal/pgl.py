@@ -39,7 +39,7 @@ class PGL(MultimodalRecommender[PglSettings]):
     """
 
     settings_class = PglSettings
-    table_copies = 12
+    table_copies = 14
     loss_terms = ("bpr", "contrast")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

@@ -36,7 +36,7 @@ class SLMRec(MultimodalRecommender[SlmrecSettings]):
     settings_class = SlmrecSettings
     input_type = InputType.POINTWISE
     takes_negatives = False
-    table_copies = 16
+    table_copies = 13
     loss_terms = ("softmax", "alignment")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:

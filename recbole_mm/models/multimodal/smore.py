@@ -32,7 +32,7 @@ class SMORE(MGCN[SmoreSettings]):
     """
 
     settings_class = SmoreSettings
-    table_copies = 14
+    table_copies = 25
 
     def build_views(self, dataset: TrainingData, width: int) -> None:
         settings, n_views = self.settings, len(self.features) + 1

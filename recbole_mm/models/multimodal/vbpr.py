@@ -24,6 +24,7 @@ class VBPR(MultimodalRecommender[VbprSettings]):
     """
 
     settings_class = VbprSettings
+    row_floats = 20
     loss_terms = ("bpr", "norm")
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
