@@ -62,8 +62,7 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
     input_type = InputType.POINTWISE
     takes_negatives = False
     needs_vectors = needs_content = False
-    table_copies = 13
-    row_floats = 60
+    table_copies = 12
     loss_terms = ("softmax",)
     average: Tensor
 
