@@ -145,6 +145,13 @@ def test_a_folds_scorer_has_not_seen_the_folds_labels():
     assert same == [True] + [False] * (FOLDS - 1)
 
 
+def test_one_user_is_scored_as_in_a_batch():
+    given = examples(3)
+    scorer = Scorer.fit(given, np.arange(len(given.users)))
+    lowered = Scorer(scorer.weights, scorer.biases - 100 * np.eye(len(scorer.biases))[0], scorer.outputs)
+    np.testing.assert_allclose(lowered(given.features[0]), scorer(given.features)[0] - 100, atol=1e-3)
+
+
 def test_without_a_gain_the_first_stages_order_stays():
     for given in (examples(0), examples(3, users=10)):
         assert np.array_equal(cross_fit(given)[0](given.features), given.features[:, 0])

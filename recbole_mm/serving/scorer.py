@@ -81,13 +81,13 @@ class Scorer:
         return cls(weights, model.biases - weights @ mean, model.outputs.copy())
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        """[N, F, C] -> [N, C]"""
+        """[..., F, C] -> [..., C]"""
         return self.outputs @ self._units(features)
 
     def _units(self, features: np.ndarray) -> np.ndarray:
         units = self.weights @ features
         units += self.biases[:, None]
-        np.maximum(units[:, 1:], 0, out=units[:, 1:])
+        np.maximum(units[..., 1:, :], 0, out=units[..., 1:, :])
         return units
 
     def _gradient(self, features: np.ndarray, lists: np.ndarray, targets: np.ndarray) -> np.ndarray:
