@@ -89,10 +89,16 @@ def test_a_score_that_is_not_finite_stops_the_run(build):
 
 def test_training_goes_on_while_validation_climbs_out_of_a_dip():
     dip = [0.218, 0.194, 0.173, 0.159, 0.152, 0.154, 0.158, 0.167, 0.175, 0.183, 0.194, 0.203]
-    assert not is_exhausted(dip, 11, 10)
-    assert is_exhausted([0.3, *sorted(dip, reverse=True)], 12, 10) and is_exhausted([0.3] * 12, 11, 10)
+    assert not is_exhausted(dip, 10)
+    assert is_exhausted([0.3, *sorted(dip, reverse=True)], 10) and is_exhausted([0.3] * 12, 10)
     noise = np.random.default_rng(0).normal(0.2, 0.01, (200, 12))
-    assert np.mean([is_exhausted([1, *scores], 12, 10) for scores in noise]) > 0.9
+    assert np.mean([is_exhausted([1, *scores], 10) for scores in noise]) > 0.9
+
+
+def test_gains_within_a_samples_noise_do_not_renew_patience_unless_they_add_up():
+    level = [0.35, 0.3779, 0.3780, 0.3785]
+    assert is_exhausted(level, 1, is_sampled=True) and not is_exhausted(level, 1)
+    assert not is_exhausted(0.35 * 1.003 ** np.arange(9), 1, is_sampled=True)
 
 
 @pytest.mark.parametrize(

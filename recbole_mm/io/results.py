@@ -17,7 +17,7 @@ GROUPS = {
 def doubt_about_epoch(result: Mapping[str, Any]) -> str | None:
     """What it means if validation chose the first or the last epoch that it saw."""
     validated = [record["epoch"] for record in result.get("epochs", ()) if "valid_score" in record]
-    if len(validated) > 1 and result["best_epoch"] == validated[-1]:
+    if len(validated) > 1 and result["best_epoch"] == validated[-1] and not result.get("stopped_early"):
         return "the best epoch is the last, so more epochs may do better"
     if len(validated) > 1 and result["best_epoch"] == validated[0]:
         return "the best epoch is the first, so training did not help; try a lower learning_rate"

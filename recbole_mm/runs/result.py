@@ -80,6 +80,7 @@ def trained(
         "format": FORMAT,
         **{key: config[key] for key in ("model", "dataset", "seed")},
         "best_epoch": progress.best_epoch,
+        "stopped_early": progress.stopped,
         "chosen": progress.chosen,
         "data": data.dataset.counts(),
         "best_valid_score": trainer.best_valid_score if progress.best_valid_result else None,
@@ -103,5 +104,6 @@ def after_pilot(result: dict[str, Any], pilot: Mapping[str, Any]) -> dict[str, A
     chosen = {"selected_by": pilot["protocol"]["selected_by"]}
     if pilot["protocol"]["holdout"] != "both":
         return result | {"protocol": result["protocol"] | {"selected_by": f"a pilot's {chosen['selected_by']}"}}
-    validation = {key: value for key, value in pilot.items() if "best_valid" in key or key in ("epochs", "protocol")}
+    course = "epochs", "stopped_early", "protocol"
+    validation = {key: value for key, value in pilot.items() if "best_valid" in key or key in course}
     return result | validation | {"data": result["data"] | {key: pilot["data"][key] for key in ("train", "valid")}}

@@ -117,10 +117,10 @@ class EpochTrainer(stock.Trainer):
             decay = adapted["weight_decay"] + self.config["decay_per_row"] / len(self.train_data.dataset)
             for group in self.optimizer.param_groups if decay != self.weight_decay else ():
                 group["weight_decay"] = decay
-            if self.config["lr_decay"]:
-                factor, span = self.config["lr_decay"]
+            if adapted["lr_decay"]:
+                (factor, span), start_at = adapted["lr_decay"], adapted["learning_rate"] / self.learning_rate
                 for group, rate in zip(self.optimizer.param_groups, self._scheduled[1], strict=True):
-                    group["lr"] = rate * factor ** ((epoch - 1) / span)
+                    group["lr"] = start_at * rate * factor ** ((epoch - 1) / span)
             with ops.dividing(not self.is_alone):
                 sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
         names: Sequence[str] = self.model.loss_terms

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _FEWEST_POINTS = 4
+_SAMPLING_NOISE = 0.005  # as a share of a score; about half the standard error of a recall over 10,000 users
 
 
 def _is_rising(scores: Sequence[float]) -> bool:
@@ -13,7 +14,9 @@ def _is_rising(scores: Sequence[float]) -> bool:
     return bool(slope > 2 * np.sqrt(covariance[0, 0]) + 1e-12)
 
 
-def is_exhausted(scores: Sequence[float], since_best: int, patience: int) -> bool:
+def is_exhausted(scores: Sequence[float], patience: int, is_sampled: bool = False) -> bool:
     """Whether patience has run out, and the later half of the wait shows no climb out of a dip. More is better."""
-    window = max(_FEWEST_POINTS, (patience + 2) // 2)
-    return since_best > patience and not (since_best >= window and _is_rising(scores[-window:]))
+    best, window = max(scores, default=0), max(_FEWEST_POINTS, (patience + 2) // 2)
+    enough = best - is_sampled * _SAMPLING_NOISE * abs(best)
+    waited = next((len(scores) - n for n, score in enumerate(scores, 1) if score >= enough), 0)
+    return waited > patience and not (waited >= window and _is_rising(scores[-window:]))

@@ -98,7 +98,7 @@ class Trainer(EpochTrainer):
     def _is_exhausted(self) -> bool:
         sign = 1 if self.valid_metric_bigger else -1
         scores = [sign * record["valid_score"] for record in self.progress.epochs if "valid_score" in record]
-        return is_exhausted(scores, self.cur_step, self.stopping_step)
+        return is_exhausted(scores, self.stopping_step, bool(self.train_data.config["watched_users"]))
 
     def _choose(self, valid_data: AbstractDataLoader, saved: bool) -> None:
         """Give the model's `open_choices` the values that validate best, and score the best epoch on all users."""
@@ -240,7 +240,7 @@ class Trainer(EpochTrainer):
         self.optimizer.load_state_dict(content["optimizer"])
         self.start_epoch, self.cur_step = content["epoch"] + 1, content["cur_step"]
         self.best_valid_score, self.progress = content["best_valid_score"], Progress(**content["progress"])
-        self.stopping_step = train_data.config["stopping_step"]
+        self.train_data, self.stopping_step = train_data, train_data.config["stopping_step"]
         self.progress.stopped = self._is_exhausted() or (self.progress.stopped and self.cur_step > self.stopping_step)
         if self.folder and self.progress.best_epoch == self.start_epoch:
             checkpoint.save(self.folder.best, self, content["epoch"])

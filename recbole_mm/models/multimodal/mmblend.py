@@ -117,6 +117,9 @@ class MMBlend(MultimodalRecommender[MmblendSettings]):
             chosen["max_steps_per_epoch"] = config["max_steps_per_epoch"] * _MORE_STEPS
             chosen["weight_decay"] = config["weight_decay"] / 3
             chosen["stopping_step"] = config["stopping_step"] // 3
+            if not config["lr_decay"]:  # long steps first and short ones later take a quarter of the epochs
+                chosen |= {"learning_rate": 3 * config["learning_rate"], "lr_decay": [0.6, 1]}
+                chosen["stopping_step"] //= 3
         return chosen | ({"batch_by_user": True} if is_plentiful else {})
 
     @classmethod
