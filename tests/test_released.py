@@ -9,8 +9,10 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 
 import recbole_mm
+from recbole_mm.ops import dense
 
 ARCHIVE = Path(__file__).with_name("released") / "0.1.0.tar.xz"
 RUNS = (
@@ -31,7 +33,9 @@ def stored(run):
 
 
 @pytest.mark.parametrize("name", RUNS.split())
-def test_a_run_gives_its_lists_and_figures_and_resumes(expected, name):
+def test_a_run_gives_its_lists_and_figures_and_resumes(expected, name, monkeypatch):
+    # Dropout takes the draws that it took then, so that a third epoch must give the same losses.
+    monkeypatch.setattr(dense, "_random_words", lambda n: torch.empty(n, dtype=torch.int64).random_(-(2**63), None))
     run, then = f"runs/{name}", expected[name]
 
     def check_lists():

@@ -117,12 +117,16 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
+def _random_words(count: int) -> Tensor:
+    """64 bits each, from a generator that torch's seeds and that is faster."""
+    return torch.from_numpy(np.asarray(np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count)).view(np.int64))
+
+
 def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     """`F.dropout`, with the rate rounded to a multiple of 1/65536 on a CPU so that one draw serves four entries."""
     if not (x.is_cpu and training and 0 < rate < 1):
         return F.dropout(x, rate, training)
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))  # faster than torch's
-    draws = torch.from_numpy(np.asarray(bits).view(np.int16))[: x.numel()].view_as(x)
+    draws = _random_words(-(-x.numel() // 4)).view(torch.int16)[: x.numel()].view_as(x)
     dropped = min(round(rate * 65536), 65535)
     return x * draws.ge_(dropped - 32768).to(x.dtype).mul_(65536 / (65536 - dropped))
 
