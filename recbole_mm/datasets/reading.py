@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import recbole.data.dataset
 import torch
+from pandas.api.types import union_categoricals
 from pandas.io.parsers.readers import STR_NA_VALUES
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
@@ -102,7 +103,8 @@ class Rows(recbole.data.dataset.Dataset):
             if name not in self.field2type:
                 self.set_field_property(name, FeatureType.FLOAT if is_number else FeatureType.TOKEN, source, 1)
             if not is_number:
-                frame[name] = frame[name].astype("category").astype(object)  # equal ids share one string
+                codes, tokens = pd.factorize(frame[name])  # so that no later step hashes the text of every row
+                frame[name] = pd.Categorical.from_codes(codes, pd.Index(list(tokens.to_numpy()), object))
         return frame
 
     def _side_table(self, source: FeatureSource, id_field: str, filtered: set[str]) -> pd.DataFrame | None:
@@ -145,6 +147,17 @@ class Rows(recbole.data.dataset.Dataset):
         if self.inter_feat.empty:
             raise UserError(f"Nothing of {self.dataset_name} is left after the filters on values, items and counts.")
         self.inter_feat.reset_index(drop=True, inplace=True)
+
+    def _filter_by_inter_num(self) -> None:
+        """RecBole counts row by row, which is slow on categories."""
+        if self.config["user_inter_num_interval"] or self.config["item_inter_num_interval"]:
+            tokens = self.inter_feat.select_dtypes("category").columns
+            self.inter_feat[tokens] = self.inter_feat[tokens].astype(object)
+            super()._filter_by_inter_num()
+
+    def _concat_remaped_tokens(self, remap_list: list[Any]) -> tuple[pd.Categorical, np.ndarray]:
+        columns = [table[field].astype("category") for table, field, _ in remap_list]
+        return union_categoricals(columns), np.cumsum(list(map(len, columns)))[:-1]
 
     def _drop_repeats(self) -> None:
         """Keep one row of each repeated pair: a second would leak into another split."""
