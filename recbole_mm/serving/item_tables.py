@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.sparse import csr_array, diags_array, vstack
+from scipy.sparse import csr_array, diags_array, eye_array, vstack
 
 from recbole_mm.errors import UserError
 from recbole_mm.serving.events import Events
@@ -16,11 +16,7 @@ _PRODUCTS_PER_BLOCK = 1 << 20
 _STEPS = 5
 
 
-def strongest(table: csr_array, k: int = WIDTH, start: int = 0) -> csr_array:
-    """Each row's k largest entries off the diagonal, for positive entries and rows that are numbered from `start`.
-
-    Of equal entries, those of the first columns are kept.
-    """
+def _strongest(table: csr_array, k: int, start: int) -> csr_array:
     rows = np.arange(table.shape[0]).repeat(np.diff(table.indptr))
     values = np.where(rows + start == table.indices, 0, table.data).astype(np.float32)
     keys = rows << 32 | ~values.view(np.uint32)  # positive floats sort as their bits do
@@ -33,11 +29,18 @@ def strongest(table: csr_array, k: int = WIDTH, start: int = 0) -> csr_array:
 
 
 def product(left: csr_array, right: csr_array, k: int = WIDTH) -> csr_array:
-    """`strongest(left @ right)`, in bounded memory."""
+    """Each row's k largest entries of `left @ right` off the diagonal, for positive entries and in bounded memory.
+
+    Of equal entries, those of the first columns are kept.
+    """
     work = left.astype(bool) @ np.diff(right.indptr).astype(np.int64)
     starts = np.unique(work.cumsum() // _PRODUCTS_PER_BLOCK, return_index=True)[1]
     blocks = list(map(slice, starts, [*starts[1:], None]))
-    return vstack(in_parallel(lambda rows: strongest(left[rows] @ right, k, rows.start), blocks), format="csr")
+    return vstack(in_parallel(lambda rows: _strongest(left[rows] @ right, k, rows.start), blocks), format="csr")
+
+
+def strongest(table: csr_array, k: int = WIDTH) -> csr_array:
+    return product(eye_array(table.shape[0], dtype=np.float32, format="csr"), table, k)
 
 
 def _damping(sums: np.ndarray) -> csr_array:
