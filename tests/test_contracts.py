@@ -54,13 +54,15 @@ def test_it_trains_under_the_stock_trainer(bench):
 
 
 @pytest.mark.parametrize(
-    ("name", "dataset"), [("FREEDOM", "planted"), ("MMBlend", "planted"), ("DisenCDR", "a_b"), ("CDRIB", "a_b")]
+    ("name", "dataset", "settings"),
+    [("FREEDOM", "planted", {"train_features": trained}) for trained in (False, True)]
+    + [("MMBlend", "planted", {}), ("DisenCDR", "a_b", {}), ("CDRIB", "a_b", {})],
 )
-def test_a_step_in_bfloat16_has_nearly_the_same_gradients(build, monkeypatch, name, dataset):
+def test_a_step_in_bfloat16_has_nearly_the_same_gradients(build, monkeypatch, name, dataset, settings):
     monkeypatch.setattr(ops, "halved", lambda x, *_: x.bfloat16())
     steps = []
     for precision in ("auto", "float32"):
-        _, data, model = build(name, dataset, float_precision=precision)
+        _, data, model = build(name, dataset, float_precision=precision, **settings)
         model.begin_epoch(20)
         sum(model.calculate_loss(next(iter(data.train)))).backward()
         steps.append([parameter.grad for parameter in model.parameters() if parameter.grad is not None])

@@ -78,5 +78,6 @@ class FREEDOM(MultimodalRecommender[FreedomSettings]):
             for features, project in zip(self.features, self.projections, strict=True):
                 both = features.present[positive] * features.present[negative]
                 differences = ops.row_differences(features.table, positive, negative, both)  # [batch, width]
+                differences = ops.halved(differences, self.device) if self._may_halve else differences
                 modality_loss = modality_loss + ops.bpr_loss(users, project(differences))
         return ops.bpr_loss(users, positives - negatives), self.settings.reg_weight * modality_loss
