@@ -124,6 +124,13 @@ def test_any_model_with_vectors_can_be_its_first_stage(model, dataset, data_path
     assert both["ndcg@10"] > 1.5 * alone["ndcg@10"]
 
 
+def test_a_log_of_few_users_still_learns_their_habits():
+    log = habitual_log()
+    recbole_mm.prepare(log[log["user_id"].isin(log["user_id"].unique()[:20])], "few")
+    result = recbole_mm.run("MMBlend", "few", config_dict=QUICK | {"repeatable": True})
+    assert result["test_result"]["ndcg@10"] > 1.5 * result["first_stage_test_result"]["ndcg@10"]
+
+
 def test_a_model_without_vectors_is_refused(data_path):
     with pytest.raises(UserError, match="second_stage: ItemKNN"):
         recbole_mm.run("ItemKNN", "planted", config_dict={"data_path": str(data_path), "second_stage": True})

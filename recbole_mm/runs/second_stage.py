@@ -91,7 +91,8 @@ class SecondStages:
             queries = queries_of(scored_domains(self.model, valid)[name][1])
             users, labels = _labels(self.dataset.domains[name], queries)
             examples = stage.examples(self.vectors[name].first_stage, users, labels, queries.ranked)
-            scorer, folds = cross_fit(examples)
+            # A first stage knows neither times nor repeats, so on a log even a scorer from ten users does far better.
+            scorer, folds = cross_fit(examples, needs_proof=not stage.signals.timed)
             if scorer is folds[0]:
                 logger.info("Validation shows no gain from a second stage, so it keeps the model's order.")
             arrays |= {labelled(name, str(n)): part.to_arrays() for n, part in enumerate([scorer, *folds])}

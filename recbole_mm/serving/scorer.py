@@ -110,16 +110,16 @@ class Scorer:
         return cls(arrays["weights"], arrays["biases"], arrays["outputs"])
 
 
-def cross_fit(examples: Examples) -> tuple[Scorer, list[Scorer]]:
+def cross_fit(examples: Examples, needs_proof: bool = True) -> tuple[Scorer, list[Scorer]]:
     """Return the scorer, and for each fold f one that has seen no label of the users u with u % FOLDS == f.
 
-    All are neutral unless, out of fold, they beat the first stage's order by more than a standard error.
+    If it `needs_proof`, all are neutral unless they beat the first stage's order out of fold, by a standard error.
     """
     folds, neutral = examples.users % FOLDS, Scorer.neutral(examples.features.shape[1])
-    if len(folds) >= _FEWEST_USERS and np.ptp(folds):
+    if len(folds) >= _FEWEST_USERS * needs_proof and len(set(folds[examples.taken.any(axis=1)])) > 1:
         scorers = [Scorer.fit(examples, np.flatnonzero(folds != fold)) for fold in range(FOLDS)]
         scores = np.array([scorers[fold](rows) for fold, rows in zip(folds, examples.features, strict=True)])
         gains = examples.ndcg(scores) - examples.ndcg(examples.features[:, 0])
-        if gains.mean() > gains.std() / np.sqrt(len(gains)):
+        if not needs_proof or gains.mean() > gains.std() / np.sqrt(len(gains)):
             return Scorer.fit(examples, np.arange(len(folds))), scorers
     return neutral, [neutral] * FOLDS
