@@ -131,6 +131,14 @@ def test_a_log_of_few_users_still_learns_their_habits():
     assert result["test_result"]["ndcg@10"] > 1.5 * result["first_stage_test_result"]["ndcg@10"]
 
 
+def test_histories_too_short_to_learn_from_do_as_well_as_popularity():
+    odds = 1 / np.arange(3, 3003)
+    items = np.random.default_rng(0).choice(3000, 9000, p=odds / odds.sum())
+    recbole_mm.prepare(pd.DataFrame({"user_id": np.arange(9000) // 3, "item_id": items}), "short")
+    ours, popular = recbole_mm.run("MMBlend", "short", config_dict=QUICK), recbole_mm.run("RecentPop", "short")
+    assert ours["test_result"]["recall@20"] > 0.9 * popular["test_result"]["recall@20"]
+
+
 def test_a_model_without_vectors_is_refused(data_path):
     with pytest.raises(UserError, match="second_stage: ItemKNN"):
         recbole_mm.run("ItemKNN", "planted", config_dict={"data_path": str(data_path), "second_stage": True})

@@ -17,6 +17,7 @@ from recbole_mm.serving.search import Ragged, largest
 from recbole_mm.serving.signals import CROSSING, MOMENT, TABLES, Signals, log_age
 
 CANDIDATES = 100  # from each source
+POPULAR = 28  # on sparse data, a first stage can miss them all
 
 _COMPARED = 20  # the latest items of a history, with which each candidate is compared one by one
 _SAMPLED = 512  # the items over which a user's scores are standardised
@@ -57,6 +58,10 @@ class Stock:
     def always_scored(self) -> np.ndarray:
         """The items whose first-stage scores matter whatever an index finds: the sample, and those that trend."""
         return np.concatenate([np.arange(len(self.vectors))[self.sample], largest(self.trend[None], _TRENDING)[0]])
+
+    @cached_property
+    def popular(self) -> np.ndarray:
+        return np.argsort(-self.trend[: self.signals.n_items], stable=True)[:POPULAR]
 
     @cached_property
     def trend(self) -> np.ndarray:
@@ -104,7 +109,7 @@ class Batch:
         """[users, C], padded with -1: `count` items from each of three sources.
 
         They are the first stage's best new items, for a log the best others once their trend is added, and the own
-        items that the user took most of late.
+        items that the user took most of late. Without times, the second source is the few most popular items.
         """
         pairs, rows = self.pairs, self.rows
         scores = self.scores / self.spread
@@ -125,6 +130,8 @@ class Batch:
         if self.stock.signals.timed:
             scores += self.stock.trend
             parts.append(draw())
+        else:
+            parts.append(np.where(scores[:, self.stock.popular] > -np.inf, self.stock.popular, -1))
         own = np.lexsort((-own_scores, -self.lately, pairs.users))
         if len(own := own[own_scores[own] > -np.inf]):
             users = pairs.users[own]

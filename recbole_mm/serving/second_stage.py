@@ -12,7 +12,7 @@ import numpy as np
 
 from recbole_mm.serving.abroad import Abroad
 from recbole_mm.serving.events import Events
-from recbole_mm.serving.features import CANDIDATES, Batch, Stock
+from recbole_mm.serving.features import CANDIDATES, POPULAR, Batch, Stock
 from recbole_mm.serving.scorer import Examples, Scorer
 from recbole_mm.serving.search import Ragged, in_blocks, in_order
 from recbole_mm.serving.signals import Signals
@@ -93,7 +93,7 @@ class SecondStage:
         rows = np.random.default_rng(0).permutation(len(users))[
             : np.clip(_MOST_SCORES // len(self.stock.vectors), *_USERS)
         ]
-        width = CANDIDATES * (3 if timed else 1)
+        width = 3 * CANDIDATES if timed else CANDIDATES + POPULAR
 
         def gather(some: np.ndarray, span: slice) -> tuple[np.ndarray, ...] | None:
             block = some[span]
