@@ -1,6 +1,6 @@
 """A small network that scores candidates from their features, and its fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -110,16 +110,21 @@ class Scorer:
         return cls(arrays["weights"], arrays["biases"], arrays["outputs"])
 
 
+def _shows_gain(examples: Examples, scorers: Sequence[Scorer]) -> bool:
+    """Whether each user's scorer beats the first stage's order, on average by more than a standard error."""
+    scores = np.array([scorer(rows) for scorer, rows in zip(scorers, examples.features, strict=True)])
+    gains = examples.ndcg(scores) - examples.ndcg(examples.features[:, 0])
+    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+
+
 def cross_fit(examples: Examples, needs_proof: bool = True) -> tuple[Scorer, list[Scorer]]:
     """Return the scorer, and for each fold f one that has seen no label of the users u with u % FOLDS == f.
 
-    If it `needs_proof`, all are neutral unless they beat the first stage's order out of fold, by a standard error.
+    If it `needs_proof`, all are neutral unless they show a gain out of fold.
     """
     folds, neutral = examples.users % FOLDS, Scorer.neutral(examples.features.shape[1])
     if len(folds) >= _FEWEST_USERS * needs_proof and len(set(folds[examples.taken.any(axis=1)])) > 1:
         scorers = [Scorer.fit(examples, np.flatnonzero(folds != fold)) for fold in range(FOLDS)]
-        scores = np.array([scorers[fold](rows) for fold, rows in zip(folds, examples.features, strict=True)])
-        gains = examples.ndcg(scores) - examples.ndcg(examples.features[:, 0])
-        if not needs_proof or gains.mean() > gains.std() / np.sqrt(len(gains)):
+        if not needs_proof or _shows_gain(examples, [scorers[fold] for fold in folds]):
             return Scorer.fit(examples, np.arange(len(folds))), scorers
     return neutral, [neutral] * FOLDS
