@@ -104,7 +104,7 @@ class Rows(recbole.data.dataset.Dataset):
                 self.set_field_property(name, FeatureType.FLOAT if is_number else FeatureType.TOKEN, source, 1)
             if not is_number:
                 codes, tokens = pd.factorize(frame[name])  # so that no later step hashes the text of every row
-                frame[name] = pd.Categorical.from_codes(codes, pd.Index(list(tokens.to_numpy()), object))
+                frame[name] = pd.Categorical.from_codes(codes, tokens.astype(object))
         return frame
 
     def _side_table(self, source: FeatureSource, id_field: str, filtered: set[str]) -> pd.DataFrame | None:

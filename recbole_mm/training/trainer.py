@@ -98,7 +98,8 @@ class Trainer(EpochTrainer):
     def _is_exhausted(self) -> bool:
         sign = 1 if self.valid_metric_bigger else -1
         scores = [sign * record["valid_score"] for record in self.progress.epochs if "valid_score" in record]
-        return is_exhausted(scores, self.stopping_step, bool(self.train_data.config["watched_users"]))
+        adapted = self.train_data.config  # by the model, to its data
+        return is_exhausted(scores, adapted["stopping_step"], bool(adapted["watched_users"]))
 
     def _choose(self, valid_data: AbstractDataLoader, saved: bool) -> None:
         """Give the model's `open_choices` the values that validate best, and score the best epoch on all users."""
@@ -152,7 +153,6 @@ class Trainer(EpochTrainer):
         """Train until validation stops improving. Without validation, the last epoch is the best."""
         self.train_data, progress = train_data, self.progress
         ops.keep_freed_memory(is_tight=len(train_data.dataset) >= _MANY_ROWS)
-        self.stopping_step: int = train_data.config["stopping_step"]  # as the model has adapted it
         if self.config["train_neg_sample_args"]["dynamic"]:
             train_data.get_model(self.model)
         if not self.is_alone:
@@ -240,8 +240,8 @@ class Trainer(EpochTrainer):
         self.optimizer.load_state_dict(content["optimizer"])
         self.start_epoch, self.cur_step = content["epoch"] + 1, content["cur_step"]
         self.best_valid_score, self.progress = content["best_valid_score"], Progress(**content["progress"])
-        self.train_data, self.stopping_step = train_data, train_data.config["stopping_step"]
-        self.progress.stopped = self._is_exhausted() or (self.progress.stopped and self.cur_step > self.stopping_step)
+        self.train_data, patience = train_data, train_data.config["stopping_step"]
+        self.progress.stopped = self._is_exhausted() or (self.progress.stopped and self.cur_step > patience)
         if self.folder and self.progress.best_epoch == self.start_epoch:
             checkpoint.save(self.folder.best, self, content["epoch"])
         states = content["random"]
