@@ -15,8 +15,10 @@ from hypothesis import strategies as st
 
 import recbole_mm
 from recbole_mm import UserError
+from recbole_mm.io.atomic import Dialect
 from recbole_mm.io.files import read_yaml
 from recbole_mm.preparation.filters import stable_order
+from recbole_mm.preparation.history import read_events
 from recbole_mm.preparation.importers.kinds import undoes
 
 SHOP = Path("dataset/shop")
@@ -242,3 +244,51 @@ def test_a_log_alone_needs_neither_torch_nor_sklearn():
 @given(st.lists(st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1), min_size=1))
 def test_the_fast_order_is_the_stable_one(values):
     assert stable_order(np.array(values)).tolist() == sorted(range(len(values)), key=values.__getitem__)
+
+
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+def test_the_order_of_a_line_of_items_is_the_time(separator):
+    Path("lines.txt").write_text("ann 9 3 7 1\nbob\ncy 1 8 3 \n".replace(" ", separator))
+    summary = prepare("lines.txt", columns="user,item", item_separator=separator, time_column="row")
+    assert summary.split == "leave_one_out"
+    assert events()["item_id"].tolist() == list("9371183") and events()["part"].tolist() == [0, 0, 1, 2, 0, 1, 2]
+    assert read_yaml(SHOP / "shop.yaml")["about"]["time_unit"] == "other"
+
+
+def test_target_events_are_spelt_as_in_the_log():
+    log = busy().assign(event=np.resize(["view", "Purchase", "refund"], 3000))
+    assert "success: Purchase" in str(prepare(log, target_events="PURCHASE"))
+    about = read_yaml(SHOP / "shop.yaml")["about"]
+    assert about["prepared_with"]["target_events"] == ["Purchase"] and about["time_unit"] == "seconds"
+    assert len(events()) == 3000
+    for options, message in (
+        ({"target_events": "purchse"}, "Did you mean 'Purchase'"),
+        ({"target_events": "refund"}, "has the weight 0"),
+        ({"target_events": "view", "split": "random"}, "needs the global_time split"),
+    ):
+        with pytest.raises(UserError, match=message):
+            prepare(log, **options)
+
+
+def test_unsold_items_have_content_and_a_date_of_listing():
+    items = pd.DataFrame({"item_id": [*ITEMS, "new", "newer"], "title": [*products()["title"], "red thing", "unheard"]})
+    items["release_date"] = ["2020-01-02"] * len(ITEMS) + ["", "2021"]
+    np.savez("audio.npz", ids=[*ITEMS, "other"], audio=np.vstack([item_vectors(), np.ones(8)]))
+    options = {"items": items, "vectors": "audio.npz", "text_encoder": "tfidf"}
+    prepare(clicks(), **options)
+    assert prepared_vectors(SHOP, "text", [ITEMS[0], "new", "newer"]).any(axis=1).tolist() == [True, True, False]
+    assert prepared_vectors(SHOP, "audio", ["other"]).all() and "new\tred thing" in (SHOP / "shop.item").read_text()
+    listed = pq.read_table(SHOP / "shop.catalogue.parquet")["listed_at"].to_pylist()
+    assert listed[-3:] == [1_577_923_200.0, None, 1_609_459_200.0]
+    assert "--max_unsold" in str(prepare(clicks(), max_unsold=1, **options))
+    assert not prepared_vectors(SHOP, "text", [ITEMS[0], "new"])[1].any()
+
+
+def test_a_history_file_keeps_dislikes_and_counts_what_it_drops(caplog):
+    Path("fresh.csv").write_text(
+        "who,item,event,date\nann,b,dislike,2024-01-02\n,c,view,2024-01-01\nann,a,view,2024-01-01"
+    )
+    recipe = {"prepared_with": {"user_column": "who", "event_weights": {"view": 2, "buy": 5}}}
+    found = read_events(Path("fresh.csv"), recipe, Dialect())
+    assert found.values.tolist() == [["ann", "b", 0, 1_704_153_600, "dislike"], ["ann", "a", 2, 1_704_067_200, "view"]]
+    assert "1 rows have no user" in caplog.text

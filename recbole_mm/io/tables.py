@@ -17,6 +17,7 @@ from recbole_mm.errors import UserError
 from recbole_mm.io.columns import MAX_LINE, Columns, open_text, read_line
 
 SEPARATORS = ("\t", ",", ";", "|", "::")
+SPACE = " "  # the separator of last resort, since titles and cells hold spaces too
 HEAD_LINES = 30
 
 _ESCAPED = r'"[^"]*(?:""[^"]*)+"'
@@ -34,10 +35,21 @@ def header_of(cells: Iterable[str]) -> list[str]:
 
 
 def _header_cells(line: str, separator: str) -> list[str]:
-    line = line.lstrip("\ufeff")
+    line = line.lstrip("\ufeff").strip(SPACE)
     if len(separator) > 1:
         return header_of(line.split(separator))
     return header_of(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+
+
+def _candidates(lines: Iterable[str], first_choice: str) -> Iterator[tuple[int, str, str]]:
+    """Each line's number and text, with each separator that it may have, the likeliest first."""
+    head = []
+    for number, line in enumerate(lines, 1):
+        head.append((number, line))
+        yield from ((number, line, separator) for separator in (first_choice, *SEPARATORS))
+    filled = [(number, line) for number, line in head if line.strip()]
+    if not any(all(separator in line for _, line in filled) for separator in SEPARATORS):
+        yield from ((number, line, SPACE) for number, line in filled)
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,7 @@ class Table(Grid):
     quoted: bool
     encoding: str | None
     unescapes: bool = False  # though not `quoted`, read "say ""yes""" as the writers of CSV mean it
+    ends_in_list: bool = False  # the last column takes the rest of the line, as in `user item item ...`
 
     @classmethod
     def open(
@@ -91,17 +104,19 @@ class Table(Grid):
         With `names` the file has no header, and the accepted line is its first row. Quotes are ordinary characters in
         a tab-separated file, unless its header is quoted.
         """
-        start = ""
         with open_text(path, encoding) as file:
-            for number in range(1, HEAD_LINES + 1):
-                line = read_line(file, path).rstrip("\n")
+            lines = (read_line(file, path).rstrip("\n") for _ in range(HEAD_LINES))
+            start = ""
+            for number, line, candidate in _candidates(lines, separator):
                 start = start or line
-                for candidate in (separator, *SEPARATORS):
-                    cells = _header_cells(line, candidate)
-                    if len(cells) > 1 and is_header(cells):
-                        quoted = len(candidate) == 1 and (candidate != "\t" or line.startswith('"'))
-                        header = [*names, *map(str, range(len(names), len(cells)))] if names else cells
-                        return cls(path, header, number if names else number + 1, candidate, quoted, encoding)
+                cells = _header_cells(line, candidate)
+                if len(cells) > 1 and is_header(cells):
+                    quoted = len(candidate) == 1 and (candidate != "\t" or line.startswith('"'))
+                    if not names:
+                        return cls(path, cells, number + 1, candidate, quoted, encoding)
+                    # Further cells are further columns, but between spaces they may be the rest of a cell.
+                    unnamed = () if candidate == SPACE else map(str, range(len(names), len(cells)))
+                    return cls(path, [*names, *unnamed], number, candidate, quoted, encoding)
         found = f"It starts with {start[:200]!r}." if start else "It is empty."
         raise UserError(f"{path} needs {expected}. {found}")
 
@@ -115,13 +130,21 @@ class Table(Grid):
                 if self.quoted and '"' in text:
                     rows, offsets = self._split_quoted(text, file, line)
                 else:
-                    rows = pc.split_pattern(
-                        pa.array(text.removesuffix("\n").split("\n"), pa.large_string()), self.separator
-                    )
+                    rows = self._split_plain(text)
                     offsets = np.arange(len(rows) + 1)
                 yield self._unescaped(self._columns(rows, line + offsets[:-1], positions))
                 line += offsets[-1]
                 self.limit_rows(line - self.first_line)
+
+    def _split_plain(self, text: str) -> pa.Array:
+        lines = pa.array(text.removesuffix("\n").split("\n"), pa.large_string())
+        if self.separator == SPACE:
+            lines = pc.replace_substring_regex(pc.ascii_trim_whitespace(lines), r"[ \t]{2,}|\t", SPACE)
+        if not self.ends_in_list:
+            return pc.split_pattern(lines, self.separator)
+        nothing, separator = pa.scalar("", pa.large_string()), pa.scalar(self.separator, pa.large_string())
+        lines = pc.binary_join_element_wise(lines, nothing, separator)  # so that an empty list has a cell too
+        return pc.split_pattern(lines, self.separator, max_splits=len(self.header) - 1)
 
     def _split_quoted(self, text: str, rest: TextIO, first_line: int) -> tuple[pa.Array, np.ndarray]:
         """Return the rows of `text`, and the lines read before and after each. The last may go on in `rest`."""
@@ -131,7 +154,11 @@ class Table(Grid):
         cells, ends, offsets = [], [0], [0]
         try:
             while reader.line_num < len(lines):
-                cells += next(reader) or [""]
+                row = next(reader) or [""]
+                if self.ends_in_list:
+                    last = len(self.header) - 1
+                    row = [*row[:last], self.separator.join(row[last:])]
+                cells += row
                 ends.append(len(cells))
                 offsets.append(reader.line_num)
         except csv.Error as error:

@@ -12,7 +12,7 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.preparation.importers.formats import Opener
 from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
 from recbole_mm.preparation.importers.noticing import notice_columns
-from recbole_mm.preparation.importers.roles import NONE
+from recbole_mm.preparation.importers.roles import NONE, ROW
 from recbole_mm.preparation.importers.spellings import refuse_respelt
 from recbole_mm.preparation.importers.times import in_seconds, span
 from recbole_mm.preparation.options import Options
@@ -66,13 +66,15 @@ def read_domains(options: Options, opener: Opener, summary: Summary) -> tuple[pd
     if options.domains and len(set(options.domains)) == 1:
         raise UserError("--domains needs two different names.")
     chosen = {name: getattr(options, role.flag) for name, role in ROLES.items()}
-    if options.split not in (None, "column"):
+    if options.split not in (None, "column") or options.target_events:
         chosen["part"] = NONE
     if two_tables:
         chosen["domain"] = NONE
     needed = [("rating", "--min_rating")] if options.min_rating is not None else []
     if options.event_weights:
         needed.append(("kind", "--event_weights"))
+    if options.target_events:
+        needed += [("kind", "--target_events"), ("time", "--target_events")]
     if options.split in _NEEDS:
         needed.append((_NEEDS[options.split], f"--split={options.split}"))
     if (options.domains or options.only_shared_users) and not two_tables:
@@ -80,12 +82,13 @@ def read_domains(options: Options, opener: Opener, summary: Summary) -> tuple[pd
 
     frames, time_is_noticed = [], False
     for path in options.interactions:
-        table, columns = open_interactions(path, opener, chosen, options.columns)
+        table, columns = open_interactions(path, opener, chosen, options.columns, options.item_separator)
         unnamed = [role for role in ("time", "kind") if role not in columns and not chosen[role]]
         columns |= (noticed := notice_columns(table, columns, unnamed, summary.note))
         time_is_noticed |= "time" in noticed
+        by_row = options.time_column == ROW and "time" not in columns
         for role, reason in needed:
-            if role not in columns:
+            if role not in columns and not (role == "time" and by_row):
                 raise UserError(
                     f"{reason} needs --{ROLES[role].flag}, one of the columns of {path}: {listing(table.names)}."
                 )
@@ -96,6 +99,9 @@ def read_domains(options: Options, opener: Opener, summary: Summary) -> tuple[pd
             rows = rows.dropna(subset="item", ignore_index=True)
         if rows.empty:
             raise UserError(f"{path} has no row with an item in {columns['item']}.")
+        if by_row:
+            rows["time"] = np.arange(len(rows))
+            summary.inputs.append("  the order of the rows is the time")
         frames.append(rows)
         if "time" in columns:
             summary.inputs.append(f"  {span(frames[-1]['time'].to_numpy())}")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.preparation import filters, splits
+from recbole_mm.preparation.importers.roles import ROW
 from recbole_mm.preparation.importers.times import in_seconds, spelt
 from recbole_mm.preparation.options import Options, Split
 from recbole_mm.preparation.summary import Summary
@@ -21,8 +22,23 @@ class SplitLog:
     pairs: pd.DataFrame  # the first positive event of each user and item, in the file's order
 
 
+def _default_split(events: pd.DataFrame, options: Options) -> Split:
+    if "part" in events:
+        return "column"
+    if "time" not in events:
+        return "random"
+    if options.time_column == ROW and not options.target_events:
+        # In a file that lists one user after the other, the order says nothing about two users' events.
+        users = events["user"].array.codes
+        if np.count_nonzero(np.diff(users)) + 1 == len(pd.unique(users)):
+            return "user_time" if "ratios" in options.model_fields_set else "leave_one_out"
+    return "global_time"
+
+
 def _chosen_split(events: pd.DataFrame, options: Options, summary: Summary) -> Split:
-    split: Split = options.split or ("column" if "part" in events else "global_time" if "time" in events else "random")
+    split = options.split or _default_split(events, options)
+    if options.target_events and split != "global_time":
+        raise UserError(f"--target_events needs the global_time split, not {split}.")
     if "ratios" in options.model_fields_set and split in ("column", "leave_one_out"):
         raise UserError(f"--ratios has no effect on the {split} split. Choose another --split.")
     if "split_seed" in options.model_fields_set and split == "global_time":
@@ -81,6 +97,7 @@ def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_
     if times is not None:
         seconds = in_seconds(times)
         events["time"] = times.astype(np.float64) if seconds is None else seconds
+        summary.time_unit = "other" if seconds is None else "seconds"
         if split == "global_time":
             summary.cuts = events["time"].to_numpy()[cuts].tolist()
             ends = [spelt(cut, seconds is not None) for cut in summary.cuts]

@@ -78,7 +78,9 @@ class Options(BaseModel):
     user_column: str | None = Field(None, description="the column of user ids")
     item_column: str | None = Field(None, description="the column of item ids")
     rating_column: str | None = Field(None, description="the column of ratings, or none")
-    time_column: str | None = Field(None, description="the column of timestamps or dates, or none")
+    time_column: str | None = Field(
+        None, description="the column of timestamps or dates, row if the order of the rows is the time, or none"
+    )
     split_column: str | None = Field(None, description="the column that says train, valid or test, or none")
     domain_column: str | None = Field(None, description="the column that names each row's domain, or none")
     event_column: str | None = Field(None, description="the column of each event's kind, such as view, or none")
@@ -86,6 +88,7 @@ class Options(BaseModel):
     order_column: str | None = Field(None, description="the column of orders, which keeps rows with no user as baskets")
     item_key: str | None = Field(None, description="the id column of --items")
     text_columns: Names | None = Field(None, description="A,B: the columns of --items that make the text, or none")
+    listed_column: str | None = Field(None, description="the column of --items with the date of listing, or none")
     columns: Names | None = Field(None, description="user,item,...: the columns of interactions that have no header")
     time_format: str | None = Field(None, description="the strptime format of dates, such as %d/%m/%Y")
     item_separator: str | None = Field(
@@ -105,6 +108,9 @@ class Options(BaseModel):
     )
     event_weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e30)]], BeforeValidator(_by_name)] = Field(
         {}, description="view=1,purchase=5: the worth of kinds of events (default: 1, and 0 for returns and the like)"
+    )
+    target_events: Names | None = Field(
+        None, min_length=1, description="A,B: the kinds of events that count as success; all kinds are learnt from"
     )
     min_rating: float | None = Field(None, description="keep ratings of at least this")
     k_core: Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_by_commas)] = Field(
@@ -127,6 +133,7 @@ class Options(BaseModel):
     max_shared: int = Field(
         10, ge=0, description="a picture or ready vector that more items share is a placeholder; 0 keeps them all"
     )
+    max_unsold: int = Field(1_000_000, ge=0, description="the most items without a positive event that get vectors")
     vector_format: Literal["auto", "atomic", "npy"] = Field("auto", description="atomic, npy, or auto: npy if large")
 
     @property

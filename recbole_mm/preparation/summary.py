@@ -42,6 +42,7 @@ class Coverage:
     items: int
     holes: dict[str, int]
     alignment: Alignment | None
+    unsold: int = 0  # the items without a positive event that have it too
 
     def lines(self, name: str) -> list[str]:
         total = self.items + sum(self.holes.values())
@@ -50,6 +51,8 @@ class Coverage:
             f"  {name}: {self.items:,} of {total:,} items ({self.items / total:.0%}){holes}",
             f"    {self.width:,} numbers from {self.origin}",
         ]
+        if self.unsold:
+            lines.append(f"    also for {self.unsold:,} unsold items")
         if found := self.alignment:
             lift = "" if found.lift is None else f"{found.lift:.2f} times as often as chance "
             lines.append(f"    neighbours share a user {lift}({found.neighbours:.1%} against {found.chance:.1%})")
@@ -75,6 +78,8 @@ class Summary:
     inputs: list[str] = field(default_factory=list)
     steps: dict[str, Counts] = field(default_factory=dict)
     kinds: dict[str, Kind] = field(default_factory=dict)
+    target_events: list[str] = field(default_factory=list)
+    time_unit: str | None = None  # "seconds" since 1970, "other", or None without times
     split: str = ""
     cuts: list[float] = field(default_factory=list)  # under `global_time`, the last times of training and validation
     domains: dict[str, Domain] = field(default_factory=dict)
@@ -102,7 +107,11 @@ class Summary:
         width = max(len(name) for name in ("kind", *dict(shown)))
         lines = ["", f"{'kind':{width}} {'events':>11} {'weight':>7}"]
         lines += [f"{name:{width}} {kind.events:11,} {kind.weight:7g}" for name, kind in shown]
-        return lines + [f"and {len(self.kinds) - len(shown):,} more kinds"] * (len(self.kinds) > len(shown))
+        if len(self.kinds) > len(shown):
+            lines.append(f"and {len(self.kinds) - len(shown):,} more kinds")
+        if self.target_events:
+            lines.append(f"success: {', '.join(self.target_events)}")
+        return lines
 
     def __str__(self) -> str:
         width = max(map(len, self.steps))

@@ -24,6 +24,24 @@ def _by_kind(kinds: pd.Categorical, given: dict[str, float], summary: Summary) -
     return np.array([*weights, 1], np.float32)[kinds.codes]  # an event without a kind has the code -1
 
 
+def target_kinds(given: list[str], summary: Summary) -> list[str]:
+    """Spell the kinds of `--target_events` as the log does. A name stands for the kind in any letter case."""
+    targets: list[str] = []
+    for name in given:
+        spellings = [kind for kind in summary.kinds if kind.casefold() == name.casefold()]
+        if not spellings:
+            raise UserError(
+                f"--target_events: no event is a {name!r}.{suggestion(name, summary.kinds)} "
+                f"The kinds are: {listing(summary.kinds)}."
+            )
+        if not (positive := [kind for kind in spellings if summary.kinds[kind].weight > 0]):
+            raise UserError(
+                f"--target_events: {name!r} has the weight 0, so it is no success. Give it one with --event_weights."
+            )
+        targets += positive
+    return list(dict.fromkeys(targets))
+
+
 def weigh(events: pd.DataFrame, options: Options, summary: Summary) -> np.ndarray:
     weights = np.ones(len(events), np.float32)
     if "kind" in events:

@@ -15,7 +15,8 @@ from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.modality import Modality
 
 FORMAT = 2
-RECIPE = ("prepared_with", "item_column", "text_columns", "encoders")  # what serving needs of `about`
+# What serving needs of `about`.
+RECIPE = ("prepared_with", "item_column", "text_columns", "listed_column", "encoders", "spaces", "time_unit")
 MAX_ATOMIC_NUMBERS = 2_000_000  # with `auto`, more are written as .npy
 
 _FIELDS = {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "time": "timestamp:float"}

@@ -26,7 +26,7 @@ from recbole_mm.preparation.log import split_log
 from recbole_mm.preparation.options import Options
 from recbole_mm.preparation.replacing import check_replaceable, keep_settings
 from recbole_mm.preparation.summary import Counts, Coverage, Domain, Summary
-from recbole_mm.preparation.weights import weigh
+from recbole_mm.preparation.weights import target_kinds, weigh
 
 Source: TypeAlias = str | Path | pd.DataFrame | pa.Table
 
@@ -66,13 +66,20 @@ def _prepare(chosen: Options, opener: Opener) -> Summary:
     summary.step("read", events)
     events = settle_guests(events, chosen, summary)
     events["weight"] = weigh(events, chosen, summary)
+    summary.target_events = target_kinds(chosen.target_events or [], summary)
     log = split_log(events, chosen, summary, time_is_noticed)
     domains = _by_domain(log.pairs, names, summary)
     readers = _read_content(domains, chosen, ItemTables(opener, chosen.item_key, item_column), summary)
 
     folders = list(dict.fromkeys([*names, chosen.dataset]))
     flags = chosen.model_dump(mode="json", exclude_defaults=True, exclude={"dataset", "data_path", "overwrite"})
-    about = {"prepared_with": flags, "split": summary.split, **({"cuts": summary.cuts} if summary.cuts else {})}
+    if summary.target_events:
+        flags["target_events"] = summary.target_events
+    about: dict[str, Any] = {"prepared_with": flags, "split": summary.split}
+    if summary.cuts:
+        about["cuts"] = summary.cuts
+    if summary.time_unit:
+        about["time_unit"] = summary.time_unit
     protocol = {"protocol": "time"} if summary.cuts else {}
     with staged(chosen.data_path, folders) as stage:
         for code, (name, domain, reader) in enumerate(zip(names, domains, readers, strict=True)):
@@ -129,19 +136,22 @@ def _read_content(
     catalogues = [domain["item"].cat.categories for domain in domains]
     ids_collide = len(options.interactions) == 2 and bool(catalogues[0].isin(catalogues[1]).any())
     readers = []
+    sources = vector_sources(options.vectors)
+    given = [options.items, options.images, *sources.values()]
+    shared_files = [Path(files[0]).expanduser() for files in given if len(files) == 1 and len(domains) == 2]
     for position, catalogue in enumerate(catalogues):
         where = (position, len(domains), ids_collide)
         items, known = pd.Index([PADDING, *catalogue.tolist()]), None
         if summary.cuts:
             trained = domains[position]["item"].array.codes[domains[position]["part"] == 0]
             known = np.bincount(trained.astype(np.int32) + 1, minlength=len(items)) > 0
-        reader = ContentReader(options, tables, items, known, summary.note)
+        reader = ContentReader(options, tables, items, known, summary.note, shared_files)
         reader.read(
             share_of(options.items, "items", *where),
             share_of(options.images, "images", *where),
             {
-                name: str(share_of(sources, f"vectors={name}", *where[:2], ids_collide and Path(sources[0]).is_file()))
-                for name, sources in vector_sources(options.vectors).items()
+                name: str(share_of(files, f"vectors={name}", *where[:2], ids_collide and Path(files[0]).is_file()))
+                for name, files in sources.items()
             },
             share_of(options.vector_ids, "vector_ids", *where),
         )
@@ -156,13 +166,16 @@ def _coverage(content: Content, users_of: csr_array) -> Coverage:
 
     vectors = content.modality.vectors
     assert vectors is not None
-    present = np.flatnonzero(vectors.any(axis=1))
+    n_sold = users_of.shape[0]
+    present = np.flatnonzero(vectors[:n_sold].any(axis=1))
     size = int((_SEARCH_PRODUCTS / max(vectors.shape[1], 256)) ** 0.5)
     sample = np.concatenate([[0], np.random.default_rng(0).permutation(present)[:size]])
     groups = torch.from_numpy(content.modality.equal_rows[sample])
     lists = nearest_neighbours(torch.from_numpy(vectors[sample]), _NEIGHBOURS, groups)[1].numpy()
     found = alignment.measure(users_of, sample[lists.nonzero()[0]], sample[lists[lists > 0]])
-    return Coverage(content.modality.origin, vectors.shape[1], len(present), content.holes, found)
+    holes = {reason: int(marks[1:n_sold].sum()) for reason, marks in content.holes.items()}
+    unsold = int(vectors[n_sold:].any(axis=1).sum())
+    return Coverage(content.modality.origin, vectors.shape[1], len(present), holes, found, unsold)
 
 
 def _write_domain(
@@ -177,7 +190,7 @@ def _write_domain(
     if contents := reader.encode():
         train = rows[rows["part"] == 0]
         edges = (train["item"].cat.codes.to_numpy(np.int64) + 1, train["user"].cat.codes.to_numpy())
-        users_of = csr_array((np.ones(len(train), bool), edges), (len(reader.items), len(rows["user"].cat.categories)))
+        users_of = csr_array((np.ones(len(train), bool), edges), (reader.n_sold, len(rows["user"].cat.categories)))
         for content in contents:
             writing.write_vectors(folder, content.modality, reader.items, reader.options.vector_format)
             modalities[content.modality.name] = _coverage(content, users_of)
@@ -186,5 +199,7 @@ def _write_domain(
     encoders = {content.modality.name: content.encoder for content in contents if content.encoder}
     content_of: dict[str, Any] = {"modalities": origins, "encoders": encoders, "text_columns": reader.text_columns}
     content_of["item_column"] = reader.tables.item_column
+    if reader.listed_column:
+        content_of["listed_column"] = reader.listed_column
     writing.write_config(folder, settings, {**about, **asdict(domain.counts), **content_of})
     return domain

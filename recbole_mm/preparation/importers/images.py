@@ -40,11 +40,17 @@ def _refuse_oversized(path: Path) -> None:
         )
 
 
+def picture_files(folder: Path) -> list[Path]:
+    """The pictures in a folder and its subfolders, without the hidden files that macOS writes beside them."""
+    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    if not (paths := [path for path in paths if not path.name.startswith("._")]):
+        raise UserError(f"{folder} holds no picture ({listing(SUFFIXES)}).")
+    return paths
+
+
 def find_images(folder: Path, items: pd.Index) -> dict[int, Path]:
     """Return the picture of each item that has one, by the item's position. Subfolders are searched too."""
-    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
-    if not paths:
-        raise UserError(f"{folder} holds no picture ({listing(SUFFIXES)}).")
+    paths = picture_files(folder)
     found: dict[int, Path] = {}
     for position, path in zip(positions_in(items, folder, [path.stem for path in paths]).tolist(), paths, strict=True):
         if position:

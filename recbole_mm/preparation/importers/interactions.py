@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect
 from recbole_mm.io.cells import NO_NUMBER
 from recbole_mm.io.columns import Columns
+from recbole_mm.io.tables import Table
 from recbole_mm.preparation.importers import roles
 from recbole_mm.preparation.importers.formats import Opener
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_lists
@@ -37,7 +39,11 @@ _PARTS = {
 
 
 def open_interactions(
-    path: Path, opener: Opener, chosen: Mapping[str, str | None], names: Sequence[str] | None
+    path: Path,
+    opener: Opener,
+    chosen: Mapping[str, str | None],
+    names: Sequence[str] | None,
+    item_separator: str | None = None,
 ) -> tuple[Columns, dict[str, str]]:
     """Return the table and its column for each role that it has. `names` stand in for a missing header."""
 
@@ -56,7 +62,13 @@ def open_interactions(
         "--user_column and --item_column, or those of a file without a header with --columns=user,item,..."
     )
     table = opener.open(path, is_first_row if names else is_header, expected.removesuffix("."), names)
+    if chosen["time"] == roles.ROW and roles.ROW not in table:
+        chosen = {**chosen, "time": roles.NONE}
     columns = {role: name for role in ROLES if (name := ROLES[role].find(table, chosen[role]))}
+    if isinstance(table, Table) and table.separator == item_separator:
+        header = list(names or table.header)
+        if table.position(columns["item"]) == len(header) - 1:
+            table = replace(table, header=header, ends_in_list=True)
     if len(set(columns.values())) < len(columns):
         raise UserError(f"{path}: one column has two roles in {columns}.")
     return table, columns

@@ -82,8 +82,13 @@ def _refuse_swallowed_rows(table: Table, cells: pd.Series, absent: set[str]) -> 
                 )
 
 
-def read_texts(table: Columns, key: str, columns: Sequence[str], items: pd.Index) -> list[str]:
-    """Return the joined text of each of `items`, which start with padding. It is empty for an item without any."""
+def read_texts(
+    table: Columns, key: str, columns: Sequence[str], items: pd.Index, n_sold: int | None = None
+) -> list[str]:
+    """Return the joined text of each of `items`, which start with padding. It is empty for an item without any.
+
+    Two different texts for one of the first `n_sold` items are refused. Each of the others keeps its first.
+    """
     kept, examples = [], list[str]()
     for chunk in table.chunks([key, *columns]):
         examples = examples or chunk[key].iloc[:3].tolist()
@@ -101,7 +106,8 @@ def read_texts(table: Columns, key: str, columns: Sequence[str], items: pd.Index
             _refuse_swallowed_rows(table, rows[name], set(items.delete(positions)))
     cells = zip(*(rows[name].tolist() for name in columns), strict=True)
     joined = np.array([". ".join(dict.fromkeys(filter(None, map(_clean, row)))) for row in cells], object)
-    first_of_each_id(table.path, rows[key], joined, table.unit)
+    is_sold = positions < (n_sold or len(items))
+    first_of_each_id(table.path, rows[key][is_sold], joined[is_sold], table.unit)
     texts = np.full(len(items), "", object)
-    texts[positions] = joined
+    texts[positions[::-1]] = joined[::-1]
     return ["", *texts[1:]]

@@ -7,6 +7,7 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.columns import Columns, plain
 
 NONE = "none"  # as a flag's value: ignore the column that has an obvious name
+ROW = "row"  # as the time column: the order of the rows is the time
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,15 @@ QUANTITY = Role(
     ),
 )
 ORDER = Role("order_column", ())
+LISTED = Role(
+    "listed_column",
+    (
+        "listed_at listed listed_on listing_date date_listed available_from available_on date_first_available",
+        "published_at published_on publish_date published_date date_published publication_date published",
+        "release_date released_at released launch_date",
+        "created_at created_on created date_created created_date creation_date date_added added_at added_on",
+    ),
+)
 
 TEXT_NAMES = (
     *("title", "name", "movie_title", "product_name", "item_name", "brand", "store"),

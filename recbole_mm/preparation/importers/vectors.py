@@ -117,18 +117,33 @@ def vector_columns(table: Columns, key: str, name: str) -> list[str]:
     return choices[0]
 
 
+def _matrix_with_ids(
+    name: str, path: Path, id_path: Path | None, tables: ItemTables
+) -> tuple[np.ndarray, list[str], Path]:
+    """Return a file's matrix, the id of each row, and the file that gave the ids."""
+    matrix, own_ids = matrices.open_matrix(path, name)
+    if own_ids is not None and not id_path:
+        return matrix, _listed_ids(path, own_ids, matrix), path
+    id_path = id_path or path.with_suffix(".ids")
+    if not id_path.is_file():
+        raise UserError(
+            f"{path} needs the item id of each row: put them in {id_path}, one a line, or give --vector_ids."
+        )
+    return matrix, _row_ids(id_path, matrix, tables), id_path
+
+
+def ids_in_file(name: str, path: Path, id_path: Path | None, tables: ItemTables) -> list[str]:
+    """The items of a file that `read_file` reads."""
+    if path.suffix.lower() in matrices.SUFFIXES:
+        return _matrix_with_ids(name, path, id_path, tables)[1]
+    table, key = tables.open(path)
+    return checked_ids(table, table.read([key])[key]).tolist()
+
+
 def read_file(name: str, path: Path, id_path: Path | None, tables: ItemTables, items: pd.Index) -> np.ndarray:
     """Return the vector of each of `items` from a matrix with its ids, or from a table."""
     if path.suffix.lower() in matrices.SUFFIXES:
-        matrix, own_ids = matrices.open_matrix(path, name)
-        if own_ids is not None and not id_path:
-            ids = _listed_ids(id_path := path, own_ids, matrix)
-        elif (id_path := id_path or path.with_suffix(".ids")).is_file():
-            ids = _row_ids(id_path, matrix, tables)
-        else:
-            raise UserError(
-                f"{path} needs the item id of each row: put them in {id_path}, one a line, or give --vector_ids."
-            )
+        matrix, ids, id_path = _matrix_with_ids(name, path, id_path, tables)
         refuse_respelt(id_path, ids, items.tolist())
         return gather(items, path, ids, matrix)
     table, key = tables.open(path)
