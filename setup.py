@@ -30,6 +30,7 @@ setup(
         "torch>=2.7",
         "numpy>=2.2",
         "scipy>=1.15",
+        "numba>=0.61.2",  # the first for numpy 2.2
         "ray[tune]>=2.61",
         "hyperopt>=0.3",
         "faiss-cpu>=1.11",
@@ -52,7 +53,7 @@ setup(
     ],
     extras_require={
         "encoders": ["sentence-transformers>=5", "transformers>=5.18", "pillow>=10"],  # 5.17 needs torchvision
-        "serve": ["fastapi>=0.115", "uvicorn>=0.30", "httptools"],
+        "serve": ["fastapi>=0.115", "uvicorn>=0.30", "httptools", "prometheus-client>=0.20"],
         "als": ["implicit>=0.7.3"],
         "dev": [
             "pytest",

@@ -1,6 +1,6 @@
-"""What earlier releases wrote opens whole, gives the same lists and figures, and resumes.
+"""What release 0.1.0 wrote opens whole, gives the same lists and figures, and resumes.
 
-`released/<version>.tar.xz` was written by that version from generated data. Its `expected.json` has the lists that the
+`released/0.1.0.tar.xz` was written by that version from generated data. Its `expected.json` has the lists that the
 version gave, and the losses and figures after it resumed each run for a third epoch.
 """
 
