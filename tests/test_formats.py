@@ -15,7 +15,7 @@ from catalogue import ITEMS, clicks, contents, item_vectors, prepared_rows, prep
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.cli import main
-from recbole_mm.io import compression
+from recbole_mm.io.tables import compression
 from recbole_mm.serving import lists
 
 SHOP = Path("dataset/shop")

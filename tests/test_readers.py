@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from recbole_mm.errors import UserError
-from recbole_mm.io import columns, compression, tables
 from recbole_mm.io.atomic import Dialect, read_vectors
-from recbole_mm.io.cells import CellError, parse_numbers, parse_times
 from recbole_mm.io.layouts import read_interactions
 from recbole_mm.io.matching import match_ids
 from recbole_mm.io.modality_files import ModalityFiles
+from recbole_mm.io.tables import columns, compression, delimited
+from recbole_mm.io.tables.cells import CellError, parse_numbers, parse_times
 from recbole_mm.io.text_vectors import tfidf_vectors
-from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
 from recbole_mm.preparation.importers.items import ItemTables, read_texts
 from recbole_mm.preparation.importers.vectors import read_file
@@ -75,7 +75,7 @@ def column(*cells):
 @seeded
 @given(pairs, savings, st.sampled_from(["a.csv", "a.txt.gz"]), st.sampled_from([1, 20, 1000]))
 def test_delimited_text(monkeypatch, rows, saving, name, chunk):
-    monkeypatch.setattr(tables, "_CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", chunk)
     assert pairs_of(save(Path(name), ["user_id", "item_id"], rows, **saving)) == rows
 
 
@@ -146,7 +146,7 @@ def test_python_literals_are_never_run():
 @seeded
 @given(matrices, st.data(), savings, st.sampled_from(["atomic", "item", "npy"]))
 def test_modality_files(monkeypatch, tmp_path_factory, matrix, data, saving, form):
-    monkeypatch.setattr(tables, "_CHUNK_CHARACTERS", data.draw(st.sampled_from([1, 1000])))
+    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", data.draw(st.sampled_from([1, 1000])))
     items = data.draw(st.lists(ids, min_size=len(matrix), max_size=len(matrix), unique=True))
     folder = tmp_path_factory.mktemp("modality") / "d"
     if form == "npy":
@@ -194,7 +194,7 @@ def test_ready_vectors(matrix, form):
 @seeded
 @given(st.dictionaries(ids, st.text('ab ,;"\n', max_size=8).map("x{}".format), min_size=1), st.integers(1, 30))
 def test_item_texts(monkeypatch, titles, chunk):
-    monkeypatch.setattr(tables, "_CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", chunk)
     pd.DataFrame({"item_id": list(titles), "title": list(titles.values())}).to_csv("items.csv", index=False)
     texts = read_texts(*TABLES.open(Path("items.csv")), ["title"], pd.Index(["[PAD]", *titles]))
     assert texts == ["", *(" ".join(title.split()) for title in titles.values())]

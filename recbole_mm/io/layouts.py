@@ -10,8 +10,8 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect, read_columns
-from recbole_mm.io.columns import open_text, read_line
-from recbole_mm.io.tables import Table
+from recbole_mm.io.tables.columns import open_text, read_line
+from recbole_mm.io.tables.delimited import Table
 
 Layout = Literal["atomic", "mmrec", "disencdr", "lightgcn"]
 

@@ -22,8 +22,8 @@ from recbole_mm.preparation.importers.images import find_images
 from recbole_mm.preparation.importers.items import ItemTables, read_texts, text_columns
 from recbole_mm.preparation.importers.listings import with_listing_times
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
+from recbole_mm.preparation.importers.unsold import pictured_ids, unsold_items
 from recbole_mm.preparation.options import Options
-from recbole_mm.preparation.unsold import pictured_ids, unsold_items
 
 
 @dataclass

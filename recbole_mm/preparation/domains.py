@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
 from recbole_mm.preparation.importers.noticing import notice_columns
 from recbole_mm.preparation.importers.roles import NONE, ROW

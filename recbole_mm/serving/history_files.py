@@ -9,8 +9,8 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect
-from recbole_mm.io.columns import Columns
-from recbole_mm.preparation.importers.formats import Opener
+from recbole_mm.io.tables.columns import Columns
+from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
 from recbole_mm.preparation.importers.noticing import notice_columns
 from recbole_mm.preparation.importers.roles import NONE

@@ -12,11 +12,11 @@ import pandas as pd
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
-from recbole_mm.io.compression import format_of
 from recbole_mm.io.modality_files import read_id_list, read_matrix
+from recbole_mm.io.tables.compression import format_of
 from recbole_mm.preparation.content import vector_sources
+from recbole_mm.preparation.formats.opener import TABLE_SUFFIXES, Opener
 from recbole_mm.preparation.importers.catalogue import read_catalogue
-from recbole_mm.preparation.importers.formats import TABLE_SUFFIXES, Opener
 from recbole_mm.preparation.importers.images import find_images
 from recbole_mm.preparation.importers.items import ItemTables, read_texts
 from recbole_mm.preparation.importers.vectors import read_column

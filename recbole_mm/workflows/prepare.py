@@ -12,15 +12,15 @@ from pandas.io.parsers.readers import STR_NA_VALUES
 from scipy.sparse import csr_array
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.columns import PADDING, EncodingError
 from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.staging import clear_leftovers, staged
+from recbole_mm.io.tables.columns import PADDING, EncodingError
 from recbole_mm.preparation import alignment, filters, writing
 from recbole_mm.preparation.content import Content, ContentReader, check_options, vector_sources
 from recbole_mm.preparation.domains import folder_names, read_domains, share_of
+from recbole_mm.preparation.formats.frames import stand_ins
+from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.guests import settle_guests
-from recbole_mm.preparation.importers.formats import Opener
-from recbole_mm.preparation.importers.frames import stand_ins
 from recbole_mm.preparation.importers.items import ItemTables
 from recbole_mm.preparation.log import split_log
 from recbole_mm.preparation.options import Options

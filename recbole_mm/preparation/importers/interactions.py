@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect
-from recbole_mm.io.cells import NO_NUMBER
-from recbole_mm.io.columns import Columns
-from recbole_mm.io.tables import Table
+from recbole_mm.io.tables.cells import NO_NUMBER
+from recbole_mm.io.tables.columns import Columns
+from recbole_mm.io.tables.delimited import Table
+from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.importers import roles
-from recbole_mm.preparation.importers.formats import Opener
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_lists
 from recbole_mm.preparation.importers.times import read_times
 

@@ -12,12 +12,13 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import first_of_each_id
-from recbole_mm.io.columns import Columns
-from recbole_mm.io.compression import format_of
 from recbole_mm.io.matching import match_ids, positions_in
-from recbole_mm.io.tables import Table
-from recbole_mm.preparation.importers import roles, workbooks
-from recbole_mm.preparation.importers.formats import JsonLines, Opener
+from recbole_mm.io.tables.columns import Columns
+from recbole_mm.io.tables.compression import format_of
+from recbole_mm.io.tables.delimited import Table
+from recbole_mm.preparation.formats import workbooks
+from recbole_mm.preparation.formats.opener import JsonLines, Opener
+from recbole_mm.preparation.importers import roles
 
 MAX_TEXT = 10_000  # characters of a cell that are used
 SCRIPT = r"(?:var \w+\s*=[^;]*;|.*\(new Date\(\)\)\.getTime\(\))"  # how some titles of Amazon 2018 start

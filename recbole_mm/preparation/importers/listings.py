@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.cells import NO_NUMBER
-from recbole_mm.io.columns import Columns
 from recbole_mm.io.matching import match_ids
+from recbole_mm.io.tables.cells import NO_NUMBER
+from recbole_mm.io.tables.columns import Columns
 from recbole_mm.preparation.importers import roles
 from recbole_mm.preparation.importers.times import in_seconds, read_times
 

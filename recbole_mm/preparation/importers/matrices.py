@@ -9,8 +9,8 @@ import numpy as np
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import MAX_WIDTH
-from recbole_mm.io.compression import zip_members
 from recbole_mm.io.modality_files import read_matrix
+from recbole_mm.io.tables.compression import zip_members
 from recbole_mm.preparation.importers import roles
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth")

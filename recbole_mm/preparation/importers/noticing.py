@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 import pandas as pd
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.cells import holds_dates
-from recbole_mm.io.columns import Columns
+from recbole_mm.io.tables.cells import holds_dates
+from recbole_mm.io.tables.columns import Columns
 from recbole_mm.preparation.importers import kinds
 from recbole_mm.preparation.importers.interactions import ROLES
 from recbole_mm.preparation.importers.times import in_seconds

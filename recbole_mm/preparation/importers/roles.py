@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.columns import Columns, plain
+from recbole_mm.io.tables.columns import Columns, plain
 
 NONE = "none"  # as a flag's value: ignore the column that has an obvious name
 ROW = "row"  # as the time column: the order of the rows is the time

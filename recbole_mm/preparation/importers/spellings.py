@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.cells import substituted
-from recbole_mm.io.columns import Columns
+from recbole_mm.io.tables.cells import substituted
+from recbole_mm.io.tables.columns import Columns
 
 _ROUNDED = r"-?\d(?:[.,]\d*[eE]\+?|[eE]\+)\d+"  # but not 1e3, which a hexadecimal id can be
 _ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from recbole_mm.io.cells import starts_with_number
-from recbole_mm.io.columns import Columns
+from recbole_mm.io.tables.cells import starts_with_number
+from recbole_mm.io.tables.columns import Columns
 
 _DAY, _MONTH = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])"
 _YEAR_LAST = rf"(?:{_DAY}{_MONTH.replace('0?', '0')}|{_MONTH}{_DAY.replace('0?', '0')})(?:19|20)?\d\d"

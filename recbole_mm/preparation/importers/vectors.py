@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, first_of_each_id, parse_vectors
-from recbole_mm.io.columns import Columns, plain
-from recbole_mm.io.compression import format_of
 from recbole_mm.io.matching import gather
 from recbole_mm.io.modality_files import read_id_list
+from recbole_mm.io.tables.columns import Columns, plain
+from recbole_mm.io.tables.compression import format_of
+from recbole_mm.preparation.formats.opener import TABLE_SUFFIXES
+from recbole_mm.preparation.formats.values import text_column
 from recbole_mm.preparation.importers import matrices
-from recbole_mm.preparation.importers.formats import TABLE_SUFFIXES
 from recbole_mm.preparation.importers.items import ItemTables
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
-from recbole_mm.preparation.importers.values import text_column
 
 _NUMBER = r"[-+]?[\d.][\d.eE+-]*(?:,\d+)?"
 _NUMBERS = r"[\[(]?\s*-?[\d.][\d.eE+-]*(?:[\s,]+-?[\d.][\d.eE+-]*)+\s*[\])]?"

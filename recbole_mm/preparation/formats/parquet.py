@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.columns import Columns
-from recbole_mm.io.compression import is_compressed, open_bytes
-from recbole_mm.preparation.importers.values import strings, text_column
+from recbole_mm.io.tables.columns import Columns
+from recbole_mm.io.tables.compression import is_compressed, open_bytes
+from recbole_mm.preparation.formats.values import strings, text_column
 
 _CHUNK_CELLS = 1 << 20
 _NESTED_ROWS = 4096

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_mm.errors import UserError, listing, suggestion
-from recbole_mm.io.cells import CellError, parse_numbers, parse_times
-from recbole_mm.io.compression import open_bytes
+from recbole_mm.io.tables.cells import CellError, parse_numbers, parse_times
+from recbole_mm.io.tables.compression import open_bytes
 
 ENCODING = "utf-8-sig"
 PADDING = "[PAD]"

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.columns import MAX_LINE, Columns, open_text, read_line
+from recbole_mm.io.tables.columns import MAX_LINE, Columns, open_text, read_line
 
 SEPARATORS = ("\t", ",", ";", "|", "::")
 SPACE = " "  # the separator of last resort, since titles and cells hold spaces too

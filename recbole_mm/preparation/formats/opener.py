@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.columns import Columns, open_text, read_line
-from recbole_mm.io.compression import format_of
 from recbole_mm.io.files import text_encoding
-from recbole_mm.io.tables import Table
-from recbole_mm.preparation.importers import workbooks
-from recbole_mm.preparation.importers.parquet import Parquet
-from recbole_mm.preparation.importers.values import strings, text_column
+from recbole_mm.io.tables.columns import Columns, open_text, read_line
+from recbole_mm.io.tables.compression import format_of
+from recbole_mm.io.tables.delimited import Table
+from recbole_mm.preparation.formats import workbooks
+from recbole_mm.preparation.formats.parquet import Parquet
+from recbole_mm.preparation.formats.values import strings, text_column
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".item", *workbooks.SUFFIXES)
 MAX_DOCUMENT = 1 << 28  # characters of JSON that must be parsed in one piece

@@ -11,8 +11,8 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.compression import is_compressed, zip_members
-from recbole_mm.io.tables import HEAD_LINES, Grid, header_of
+from recbole_mm.io.tables.compression import is_compressed, zip_members
+from recbole_mm.io.tables.delimited import HEAD_LINES, Grid, header_of
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

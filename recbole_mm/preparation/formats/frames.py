@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from recbole_mm.preparation.importers.values import strings
+from recbole_mm.preparation.formats.values import strings
 
 
 def _array(cells: pd.Series) -> pa.Array:
