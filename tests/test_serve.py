@@ -74,9 +74,10 @@ def test_requests_that_wait_together_each_get_their_own_answer(shop_runs, monkey
     assert len(calls) == 2
 
 
-def test_empty_fields_ask_nothing(port):
-    empty = {"history": [], "allow": [], "block": [], "where": {}}
+def test_empty_fields_ask_nothing_but_an_empty_allow_allows_nothing(port):
+    empty = {"history": [], "block": [], "where": {}}
     assert ask(port, "recommend", {"user": "u1"} | empty) == ask(port, "recommend", {"user": "u1"})
+    assert ask(port, "recommend", {"user": "u1", "allow": []})[1]["items"] == []
     assert ask(port, "recommend", {})[1]["basis"] == "popular"
     assert ask(port, "similar", {"item": 404}) == (200, {"items": [], "basis": "item", "skipped": ["404"]})
 

@@ -19,7 +19,7 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     k: int | None = Field(None, ge=1, le=MAX_K, description="The length of the list: 10, or all `candidates`.")
-    allow: list[str] | None = Field(None, max_length=MAX_FILTER, description="Only these items, unless it is empty.")
+    allow: list[str] | None = Field(None, max_length=MAX_FILTER, description="Only these items. `[]` allows none.")
     block: list[str] | None = Field(None, max_length=MAX_FILTER, description="Never these items.")
     where: dict[Text, dict[Test, Values] | Values] | None = Field(
         None, max_length=MAX_COLUMNS, description='As in {"category": "Kitchen", "price": {"max": 20}}.'
@@ -34,7 +34,7 @@ class _Request(BaseModel):
     unknown: Literal["popular", "error"] = Field("popular", description="`error` refuses unknown ids.")
 
     def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _Request.model_fields} | {"allow": self.allow or None}
+        return {name: getattr(self, name) for name in _Request.model_fields}
 
 
 class UserRequest(_Request):

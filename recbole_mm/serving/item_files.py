@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pandas as pd
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
 from recbole_mm.io.modality_files import read_id_list, read_matrix
+from recbole_mm.io.tables.columns import Columns
 from recbole_mm.io.tables.compression import format_of
 from recbole_mm.preparation.content import vector_sources
 from recbole_mm.preparation.formats.opener import TABLE_SUFFIXES, Opener
@@ -65,6 +66,12 @@ def _pictures(folder: Path) -> _Part:
     return "image", ((ids[position], path) for position, path in find_images(folder, ids).items())
 
 
+def _rows(table: Columns, key: str, vector_columns: Collection[str]) -> Rows:
+    items = pd.Index(["", *table.ids(table.read([key])[key]).unique()])
+    rows = read_catalogue(table, key, vector_columns, items, logger.warning, as_text=True).to_pylist()
+    return {row.pop("item_id"): row for row in rows}
+
+
 def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]) -> tuple[list[_Part], Rows]:
     """A table of items, read with the flags with which the dataset was prepared."""
     flags = recipe.get("prepared_with", {})
@@ -88,36 +95,41 @@ def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[s
         for name, columns in texts.items()
         if columns
     ]
-    rows = read_catalogue(table, key, vectors.values(), items, logger.warning).to_pylist()
-    return parts, {row.pop("item_id"): row for row in rows}
+    return parts, _rows(table, key, vectors.values())
 
 
 def read_new_items(
     paths: Iterable[Path], dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]
-) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]], Rows]:
-    """Return the features by modality and item, the nearest items by item, and the catalogue's rows by item."""
+) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]], dict[Path, Rows]]:
+    """Return the features by modality and item, the nearest items by item, and each table's rows by item."""
     features: dict[str, dict[str, Any]] = defaultdict(dict)
     neighbours: dict[str, list[str]] = defaultdict(list)
-    rows: Rows = {}
+    tables: dict[Path, Rows] = {}
     for path in paths:
         cells: Rows = {}
         if path.is_dir() and not any(path.rglob("*.parquet")):
             parts = [_pictures(path)]
         elif path.is_dir() or format_of(path) in {*TABLE_SUFFIXES, ".txt"} - {".item"}:
             parts, cells = _table(path, dialect, content, recipe)
+        elif path.suffix == ".npy":
+            parts = [_binary(path, dialect)]
         else:
-            parts = [_binary(path, dialect)] if path.suffix == ".npy" else list(_atomic(path, dialect, content))
+            parts = list(_atomic(path, dialect, content))
+            if parts and path.suffix == ".item":
+                table = dialect.open(path, dialect.item)
+                cells = _rows(table, table.names[table.position(dialect.item)], ())
         if not (parts or cells):
             texts = [content.columns[name] for name in content.texts]
             raise UserError(
                 f"{path} has nothing that this run can place items by. A file such as new.text needs a float_seq "
                 f"or token_seq column, and a .item file the run's own columns of text ({listing(texts)})."
             )
-        rows |= {item: rows.get(item, {}) | row for item, row in cells.items()}
+        if cells:
+            tables[path] = cells
         for name, values in parts:
             for item, value in values:
                 if name is None:
                     neighbours[item] += map(str, value)
                 elif features[name].setdefault(item, value) is not value:
                     raise UserError(f"{path}: the {name} of item {item!r} is given a second time.")
-    return dict(features), dict(neighbours), rows
+    return dict(features), dict(neighbours), tables

@@ -13,7 +13,7 @@ import numpy as np
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.domains import other_than
 from recbole_mm.io.run_folder import RunFolder
-from recbole_mm.serving import new_items, new_users, store
+from recbole_mm.serving import feeds, new_items, new_users, store
 from recbole_mm.serving.abroad import foreign_names
 from recbole_mm.serving.catalogue import Catalogue, Cell
 from recbole_mm.serving.search import Ragged
@@ -190,4 +190,8 @@ class OpenedRun:
         from recbole_mm.serving.item_files import read_new_items
 
         dialect = Dialect.of(self.folder.read_settings())
-        return self.with_items(*read_new_items(map(Path, as_list(paths)), dialect, self.content, self.recipe))
+        features, neighbours, tables = read_new_items(map(Path, as_list(paths)), dialect, self.content, self.recipe)
+        larger = self.with_items(features, neighbours, feeds.merged_rows(tables))
+        if tables:
+            larger.catalogue = feeds.outdate_unlisted(larger.catalogue, tables, larger.item_ids, len(self.item_ids))
+        return larger

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import Any, TypedDict
 
@@ -37,6 +38,23 @@ class Options(TypedDict, total=False):
     unknown: str  # "popular" skips and reports unknown ids; "error" refuses them
 
 
+def _dropping_none(rank: Rank, rows: np.ndarray, k: int, allowed: np.ndarray | None) -> Found:
+    """`rank`, with the allowed items that it has no score for at the end of each list."""
+    assert allowed is not None
+    wanted = np.flatnonzero(allowed)
+    width = min(k, len(wanted))
+    ranked_items, ranked_scores = rank(rows, k, allowed)
+    items, scores = np.zeros((len(rows), width), np.int64), np.full((len(rows), width), -np.inf, np.float32)
+    shared = min(width, ranked_items.shape[1])
+    items[:, :shared], scores[:, :shared] = ranked_items[:, :shared], ranked_scores[:, :shared]
+    n_filled = np.isfinite(scores).sum(axis=1)
+    for row in np.flatnonzero(n_filled < width):
+        end = n_filled[row]
+        items[row, end:] = np.setdiff1d(wanted, items[row, :end])[: width - end]
+        scores[row, end:] = scores[row, :end].min(initial=0) - 1
+    return items, scores
+
+
 @dataclass
 class Request:
     """The options of one call, and the unknown ids that it has met."""
@@ -50,6 +68,9 @@ class Request:
             raise TypeError(f"There is no option {listing(extra)}. The options are {listing(Options.__annotations__)}.")
         if self.options.get("unknown", "popular") not in ("popular", "error"):
             raise UserError(f"unknown={self.options['unknown']!r}: choose popular or error.")
+        for option in ("allow", "block", "candidates"):  # they are read twice, which an iterator cannot be
+            if (ids := self.options.get(option)) is not None:
+                self.options[option] = as_list(ids)
 
     def numbers(self, kind: str, ids: list[Any], option: str, outcome: str = "are skipped") -> np.ndarray:
         numbers = self.run.numbers(kind, ids)
@@ -115,18 +136,30 @@ class Request:
         length, allowed = min(k, len(run.item_ids)), self._allowed()
         if len(names) * length > MAX_ROWS:
             raise UserError(f"{len(names):,} lists of k={k:,} items exceed {MAX_ROWS:,} rows. Ask for fewer at a time.")
+        if candidates and allowed is not None:
+            rank = partial(_dropping_none, rank)
         if self.options.get("cap"):
             found = self._capped(rank, len(names), length, allowed)
         else:
             found = rank(np.arange(len(names)), length, allowed)
+        last = self._unknown_candidates(candidates or [])
         basis = [] if people is None else people.basis.tolist()
         lists = Lists(query_column, names, run.item_ids, *found, basis, list(self.skipped))
-        lists = replace(lists, extra=self._extra(lists, people))
-        if not candidates:
-            return lists
-        unknown = list(compress(candidates, run.numbers("item", candidates) < 0))
-        blocked = set(distinct_ids(self.options["block"])) if unknown and self.options.get("block") is not None else ()
-        return lists.followed_by([item for item in unknown if item not in blocked], k)
+        return replace(lists, extra=self._extra(lists, people)).followed_by(last, k)
+
+    def _unknown_candidates(self, candidates: list[str]) -> list[str]:
+        """Those that the filters let pass. Nothing is known of their columns, so they meet no condition."""
+        unknown = list(compress(candidates, self.run.numbers("item", candidates) < 0))
+        if unknown and (ids := self.options.get("allow")) is not None:
+            allowed = set(distinct_ids(ids))
+            unknown = [item for item in unknown if item in allowed]
+        if unknown and (ids := self.options.get("block")) is not None:
+            blocked = set(distinct_ids(ids))
+            unknown = [item for item in unknown if item not in blocked]
+        if self.options.get("where"):
+            self.skipped |= dict.fromkeys(unknown)
+            return []
+        return unknown
 
     def _extra(self, lists: Lists, people: People | None) -> dict[str, np.ndarray]:
         names = as_list(self.options.get("with_") or ())
