@@ -13,10 +13,12 @@ import torch
 from recbole_mm import ops
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import Values, changed
+from recbole_mm.datasets.dataset import Dataset
 from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import OutOfMemory, UserError, shell_word
 from recbole_mm.io.files import write_json, write_yaml
 from recbole_mm.io.run_folder import RunFolder, fresh_folder, is_unused, locked, write_arrays
+from recbole_mm.io.seen import Seen
 from recbole_mm.models.contract import Model
 from recbole_mm.runs.outputs import indexed, item_content, model_vectors, ranking_arrays
 from recbole_mm.runs.reopening import check_data
@@ -113,6 +115,7 @@ def train_stage(
         folder.write_manifest(
             second_stage=has_second,
             recipes={name: part.for_serving()[0] for name, part in data.dataset.domains.items()},
+            seen={name: _seen(part).to_json() for name, part in data.dataset.domains.items()},
             model=config["model"],
             dataset=config["dataset"],
             fingerprint=fingerprint,
@@ -173,6 +176,12 @@ def train_stage(
             write_json(folder.memory, gauge.read())
             write_json(folder.result, result)
         return result | {"output_dir": str(folder.path)}
+
+
+def _seen(domain: Dataset) -> Seen:
+    events = domain.build()[0].interactions()
+    times = None if events.times is None else events.times.numpy()
+    return Seen.of(domain.user_num - 1, domain.item_num - 1, len(events.items), times)
 
 
 def _in_words(counts: dict[str, Any]) -> str:
