@@ -42,6 +42,14 @@ def runs(tmp_path_factory):
 def test_it_gains_and_reports_the_first_stage_too(runs):
     both, alone = runs["tested"], runs["alone"]
     assert both["first_stage_test_result"] == alone["test_result"]
+    assert both["first_stage_test_groups"] == alone["test_groups"]
+    assert both["seconds"]["second_stage"] > 0 and "second_stage" not in alone["seconds"]
+    with (
+        np.load(f"{both['output_dir']}/test_ranks.npz") as two,
+        np.load(f"{alone['output_dir']}/test_ranks.npz") as one,
+    ):
+        assert np.array_equal(two["first_stage_items"], one["items"])
+        assert np.array_equal(two["first_stage_hits"], one["hits"])
     assert both["first_stage_best_valid_result"] == alone["best_valid_result"]
     assert both["best_valid_score"] == pytest.approx(both["best_valid_result"]["recall@20"], abs=1e-8)
     for group, gain in (("known_users", 1.2), ("with_repeats", 1.05)):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -37,7 +37,7 @@ class Ranking:
     items: np.ndarray  # [queries, k], best first
     hits: np.ndarray  # [queries, k]
     metrics: dict[str, float]  # not rounded
-    first_stage: dict[str, float] = field(default_factory=dict)  # the same without the second stage, if there is one
+    first_stage: "Ranking | None" = None  # the same without the second stage, if there is one
 
 
 def _entries(matrix: csr_array, start: int, stop: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -166,7 +166,7 @@ class Ranker:
         """Rank with a model that is in evaluation mode."""
         lists, collectors = self._lists(model, queries, second)
         first, *rest = (self.judged(queries, own, c.data_struct) for own, c in zip(lists, collectors, strict=True))
-        return replace(rest[0], first_stage=first.metrics) if rest else first
+        return replace(rest[0], first_stage=first) if rest else first
 
     def measure(self, model: Scorer, queries: Queries) -> dict[str, float]:
         """The metrics of `rank`. If they read the hits alone, only the queries that can have one are ranked."""

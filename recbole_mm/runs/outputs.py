@@ -35,7 +35,11 @@ def ranking_arrays(ranking: Ranking) -> Arrays:
     """One domain's part of `test_ranks.npz`."""
     queries = ranking.queries
     owners, trained = (queries.train.inter_feat[f].numpy() for f in (queries.train.uid_field, queries.train.iid_field))
-    return {
+    first = ranking.first_stage
+    of_first_stage = (
+        {"first_stage_items": first.items.astype(np.int32), "first_stage_hits": first.hits} if first else {}
+    )
+    return of_first_stage | {
         "users": queries.users,
         "items": ranking.items.astype(np.int32),
         "hits": ranking.hits,

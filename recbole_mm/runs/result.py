@@ -67,7 +67,7 @@ def tested(trainer: Trainer, data: Data, second: SecondStages | None) -> dict[st
     if data.test and any(vars(part).get("is_sampled") for _, part in scored_domains(trainer.model, data.test).values()):
         result["test_standard_errors"] = flattened({name: _errors(own) for name, own in trainer.rankings.items()})
     has_groups = data.test and trainer.config["protocol"] == "time"
-    return result | ({"test_groups": trainer.groups(data.test)} if has_groups else {})
+    return result | (trainer.groups(data.test) if has_groups else {})
 
 
 def trained(

@@ -150,12 +150,17 @@ def train_stage(
         ops.release_freed_memory()
         vectors = model_vectors(model, data.dataset) if test or has_second else {}
         ops.release_freed_memory()
+        second_started = perf_counter()
         second = SecondStages(config, model, data.dataset, vectors) if has_second else None
         ops.release_freed_memory()
         if second and pilot:
             second.load(RunFolder(folder.pilot))
         elif second:
             second.fit(folder, data.valid)
+        if second:  # its tables and its fit, the pilot's included
+            in_pilot = pilot["seconds"]["second_stage"] if pilot else 0
+            result["seconds"]["second_stage"] = in_pilot + perf_counter() - second_started
+        if second and not pilot:
             result |= validated(trainer, data, second) | {"best_valid_score": trainer.latest_score}
             logger.info("With the second stage, out of fold: %s %.4f", trainer.valid_metric, trainer.latest_score)
         if test:

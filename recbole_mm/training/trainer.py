@@ -278,12 +278,14 @@ class Trainer(EpochTrainer):
         return flattened(rounded)
 
     def groups(self, test_data: AbstractDataLoader) -> dict[str, Any]:
-        """After `evaluate` on a log's test period, its metrics by group."""
-        by_domain = {}
+        """After `evaluate` on a log's test period: `test_groups`, and `first_stage_test_groups` if there are two."""
+        found: dict[str, dict[str, Any]] = {}
         for name, (scorer, loader) in scored_domains(self.model, test_data).items():
-            groups = group_metrics(self.ranker, scorer, loader, self.rankings[name], self.second.get(name))
-            by_domain[name] = {group: metrics and self._rounded({MAIN: metrics}) for group, metrics in groups.items()}
-        return flattened(by_domain)
+            by_key = group_metrics(self.ranker, scorer, loader, self.rankings[name], self.second.get(name))
+            for key, groups in by_key.items():
+                rounded = {group: metrics and self._rounded({MAIN: metrics}) for group, metrics in groups.items()}
+                found.setdefault(key, {})[name] = rounded
+        return {key: flattened(by_domain) for key, by_domain in found.items()}
 
     def adopt(self, chosen: Mapping[str, float]) -> None:
         """Go back to the best epoch, and give it the values that a pilot chose for the model's `open_choices`."""
@@ -298,7 +300,8 @@ class Trainer(EpochTrainer):
     @property
     def first_stage_result(self) -> dict[str, Any]:
         """Of the latest evaluation, which had a second stage."""
-        return self._rounded({name: ranking.first_stage for name, ranking in self.rankings.items()})
+        rankings = {name: ranking.first_stage or ranking for name, ranking in self.rankings.items()}
+        return self._rounded({name: ranking.metrics for name, ranking in rankings.items()})
 
     @property
     def latest_score(self) -> float:
