@@ -15,9 +15,7 @@ import recbole.trainer.trainer as stock
 import torch
 from recbole.data.dataloader import AbstractDataLoader
 from recbole.utils import EvaluatorType
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
-from wrapt import LazyObjectProxy
 
 from recbole_mm import ops
 from recbole_mm.config.layers import RunConfig
@@ -32,6 +30,7 @@ from recbole_mm.models.contract import Model
 from recbole_mm.serving.second_stage import SecondStage
 from recbole_mm.training import checkpoint, distributed
 from recbole_mm.training.epochs import EpochTrainer
+from recbole_mm.training.logs import Curves
 from recbole_mm.training.stopping import is_exhausted
 
 _MANY_ROWS = 1_000_000
@@ -348,6 +347,6 @@ def create_trainer(config: RunConfig, model: Model, folder: RunFolder) -> Traine
     kind = {"NCL": _NCLTrainer, "RecVAE": _RecVAETrainer}.get(config.model, Trainer)
     trainer = kind(changed(config, {"checkpoint_dir": str(folder.path)}), model)
     trainer.config["checkpoint_dir"] = config["checkpoint_dir"]
-    trainer.tensorboard = LazyObjectProxy(lambda: SummaryWriter(folder.tensorboard))
+    trainer.tensorboard = Curves(folder.tensorboard)
     trainer.folder, trainer.saved_model_file = folder, str(folder.best)
     return trainer
