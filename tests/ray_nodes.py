@@ -3,7 +3,7 @@
 import logging
 from contextlib import contextmanager
 
-from recbole_mm.tuning.cluster import LOOPBACK, loopback_only
+from recbole_mm.cluster.connection import LOOPBACK, loopback_only
 
 
 @contextmanager

@@ -15,11 +15,11 @@ from scipy import stats
 import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.cli import main
+from recbole_mm.comparison.report.significance import holm, paired_test
 from recbole_mm.config import registry
 from recbole_mm.io.escaping import write_csv
 from recbole_mm.io.shipped import PROPERTIES
 from recbole_mm.models.multimodal.freedom import FREEDOM
-from recbole_mm.report.significance import holm, paired_test
 from recbole_mm.training.trainer import Trainer
 
 

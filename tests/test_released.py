@@ -65,14 +65,14 @@ def test_a_prepared_dataset_gives_the_same_split(expected, dataset, run):
     assert result["fingerprint"] == stored(f"runs/{run}")["fingerprint"]
 
 
-def test_a_search_keeps_its_winner_and_goes_on(expected):
+def test_a_search_keeps_its_winner_but_gains_no_trials(expected):
     options = {"config_dict": GIVEN | {"content_size": 2}, "output_dir": "search"}
     best = stored("search/best")
     same = recbole_mm.tune("GRCN", "mmrec", num_samples=2, **options)
     assert {key: same[key] for key in expected["search"]} == expected["search"]
     assert same["best"]["test_result"] == best["test_result"]
-    longer = recbole_mm.tune("GRCN", "mmrec", num_samples=3, **options)
-    assert longer["trials"][:2] == same["trials"] and longer["trials"][2]["status"] == "finished"
+    with pytest.raises(recbole_mm.UserError, match="Another release began"):
+        recbole_mm.tune("GRCN", "mmrec", num_samples=3, **options)
 
 
 def test_a_comparison_gives_the_same_table(expected):

@@ -97,6 +97,15 @@ def test_a_prepared_dataset_gives_the_same_split(expected, run):
     assert result["fingerprint"]["interactions"] == then["fingerprint"]["interactions"]
 
 
+def test_a_search_keeps_its_winner_and_is_not_taken_for_another(expected):
+    options = {"num_samples": 2, "output_dir": "search"}
+    same = recbole_mm.tune("BPR", "last_out", config_dict=GIVEN, **options)
+    assert {key: same[key] for key in expected["search"]} == expected["search"]
+    assert same["best"]["test_result"] == stored("search/best")["test_result"]
+    with pytest.raises(recbole_mm.UserError, match="differs in epochs"):
+        recbole_mm.tune("BPR", "last_out", config_dict=GIVEN | {"epochs": 3}, **options)
+
+
 def test_a_comparison_gives_the_same_table(expected):
     before = Path("comparison/results.csv").read_text().splitlines()
     recbole_mm.compare("RecentPop,BPR", "last_out", config_dict=GIVEN, seeds=[1], output_dir="comparison")

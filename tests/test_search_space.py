@@ -4,13 +4,13 @@ import pytest
 
 import recbole_mm
 from recbole_mm import UserError
+from recbole_mm.cluster.connection import Share, divide
 from recbole_mm.config import registry
 from recbole_mm.config.entry import UserConfig, stored_settings
-from recbole_mm.tuning.cluster import Share, divide
-from recbole_mm.tuning.jobs import Datasets
 from recbole_mm.tuning.options import SearchOptions
+from recbole_mm.tuning.search import Plan, Search
+from recbole_mm.tuning.shared import Datasets
 from recbole_mm.tuning.space import Range, Space, model_space, read_space
-from recbole_mm.tuning.trials import Plan, Search
 
 
 def space_of(**texts):

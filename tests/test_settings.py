@@ -21,7 +21,7 @@ from recbole_mm.config.entry import UserConfig, restore_config, stored_settings
 from recbole_mm.config.registry import RECBOLE
 from recbole_mm.datasets.two_domains import open_dataset
 from recbole_mm.io.files import read_yaml, write_yaml
-from recbole_mm.tuning.jobs import shortest_form
+from recbole_mm.tuning.shared import shortest_form
 from recbole_mm.tuning.space import model_space
 
 MMREC = {

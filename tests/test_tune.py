@@ -17,9 +17,9 @@ from recbole_mm.config import registry
 from recbole_mm.config.entry import UserConfig, stored_settings
 from recbole_mm.models.multimodal.grcn import GRCN
 from recbole_mm.training.trainer import Trainer
-from recbole_mm.tuning.jobs import Datasets
+from recbole_mm.tuning.search import Plan, Search
+from recbole_mm.tuning.shared import Datasets
 from recbole_mm.tuning.space import read_space
-from recbole_mm.tuning.trials import Plan, Search
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -149,7 +149,7 @@ def test_objective_function_in_a_ray_trial(tmp_path, settings, monkeypatch):
 
 
 def test_a_node_with_another_version_stops_the_search(settings, monkeypatch):
-    monkeypatch.setattr("recbole_mm.tuning.cluster.__version__", "0.0.0")
+    monkeypatch.setattr("recbole_mm.cluster.connection.__version__", "0.0.0")
     with pytest.raises(UserError, match="Every Ray node needs recbole_mm 0.0.0"):
         recbole_mm.tune("BPR", "planted", None, settings)
 

@@ -33,7 +33,7 @@ def _add_tune_arguments(parser: ArgumentParser) -> None:
 
 
 def _tune(arguments: Namespace) -> None:
-    from recbole_mm.tuning.trials import in_words
+    from recbole_mm.tuning.progress import in_words
     from recbole_mm.workflows.tune import tune
 
     options = _options(arguments, "params_file")

@@ -1,1 +1,1 @@
-"""Search spaces, trials, the entries of a comparison, and Ray."""
+"""Search spaces, the trials of a search, and the datasets that many runs share. `cluster` runs the trials."""

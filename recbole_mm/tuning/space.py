@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import hyperopt
 import numpy as np
+from hyperopt.fmin import generate_trials_to_calculate
 
 from recbole_mm.config.entry import UserConfig
 from recbole_mm.config.tunable import default_space, tunable_names
@@ -76,15 +78,22 @@ class Range:
         low, high = map(math.exp, self.arguments) if self.kind == "loguniform" else self.arguments[:2]
         return isinstance(value, int | float) and low <= value <= high and self.decode(value) == value
 
-    def domain(self) -> Any:
-        """The range as Ray Tune's, in which a choice is the position of an option."""
-        from ray import tune
+    def sample(self, random: np.random.Generator) -> Any:
+        """A random value, encoded."""
+        if self.kind == "choice":
+            return int(random.integers(len(self.arguments)))
+        drawn = random.uniform(*self.arguments[:2])
+        return math.exp(drawn) if self.kind == "loguniform" else drawn
 
-        if self.kind == "loguniform":
-            return tune.loguniform(*map(math.exp, self.arguments))
-        return tune.choice(range(len(self.arguments))) if self.kind == "choice" else tune.uniform(*self.arguments[:2])
+    def prior(self, name: str) -> Any:
+        """The range as hyperopt's, over encoded values."""
+        if self.kind == "choice":
+            return hyperopt.hp.choice(name, list(range(len(self.arguments))))
+        distribution = hyperopt.hp.loguniform if self.kind == "loguniform" else hyperopt.hp.uniform
+        return distribution(name, *self.arguments[:2])
 
     def encode(self, value: Any) -> Any:
+        """A choice is encoded as the position of its option, and a number as itself."""
         return self.arguments.index(value) if self.kind == "choice" else value
 
     def decode(self, drawn: Any) -> Any:
@@ -99,6 +108,14 @@ class Range:
 @dataclass(frozen=True)
 class Space:
     ranges: dict[str, Range]
+
+    def stored(self) -> list[list[Any]]:
+        """As `search.json` holds it."""
+        return [[name, values.kind, values.arguments] for name, values in self.ranges.items()]
+
+    @classmethod
+    def of_stored(cls, stored: list[list[Any]]) -> "Space":
+        return cls({name: Range(kind, arguments) for name, kind, arguments in stored})
 
     @property
     def size(self) -> float:
@@ -115,21 +132,25 @@ class Space:
 
     def draw(self, tried: Sequence[Point], seed: int, losses: Sequence[tuple[Point, float]] = ()) -> Point:
         """An untried point: by TPE if there are `losses` to learn from, and else at random."""
-        from ray.tune.search.hyperopt import HyperOptSearch
+        random = np.random.default_rng([seed, len(tried)])
+        for _ in range(_MODEL_DRAWS if losses else 0):
+            if (point := self._proposed(losses, int(random.integers(2**31)))) not in tried:
+                return point
+        while True:
+            point = {name: values.decode(values.sample(random)) for name, values in self.ranges.items()}
+            if point not in tried:
+                return point
 
-        domains = {name: values.domain() for name, values in self.ranges.items()}
-        known = [{name: values.encode(point[name]) for name, values in self.ranges.items()} for point, _ in losses]
-        rng = np.random.default_rng([seed, len(tried)])
-        model = HyperOptSearch(domains, "loss", "min", known, 1, int(rng.integers(2**31))) if losses else None
-        for attempt in itertools.count():
-            drawn = model.suggest(str(attempt)) if model and attempt < len(losses) + _MODEL_DRAWS else None
-            if model and attempt < len(losses):  # it proposes the known points first
-                model.on_trial_complete(str(attempt), {"loss": losses[attempt][1]})
-                continue
-            drawn = drawn or {name: domain.sample(random_state=rng) for name, domain in domains.items()}
-            if (point := {name: values.decode(drawn[name]) for name, values in self.ranges.items()}) not in tried:
-                break
-        return point
+    def _proposed(self, losses: Sequence[tuple[Point, float]], seed: int) -> Point:
+        """The point that TPE would try after these."""
+        points = [{name: values.encode(point[name]) for name, values in self.ranges.items()} for point, _ in losses]
+        history = generate_trials_to_calculate(points)
+        history.refresh()
+        for trial, (_, loss) in zip(history.trials, losses, strict=True):
+            trial.update(state=hyperopt.JOB_STATE_DONE, result={"loss": loss, "status": hyperopt.STATUS_OK})
+        domain = hyperopt.Domain(lambda point: 0, {name: values.prior(name) for name, values in self.ranges.items()})
+        [proposal] = hyperopt.tpe.suggest([len(losses)], domain, history, seed, n_startup_jobs=1)
+        return {name: values.decode(proposal["misc"]["vals"][name][0]) for name, values in self.ranges.items()}
 
 
 def _checked(name: str, config: UserConfig, where: str) -> str:

@@ -6,6 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from recbole_mm.cluster.connection import Cluster
+from recbole_mm.cluster.search import find_winner
+from recbole_mm.comparison.batch import Job, train_all
+from recbole_mm.comparison.entries import Entry, list_entries
+from recbole_mm.comparison.experiment import Experiment
+from recbole_mm.comparison.report import write_report
+from recbole_mm.comparison.report.scores import Run
+from recbole_mm.comparison.studies import changes_of
 from recbole_mm.config.merging import Values, merged, overridden
 from recbole_mm.config.tunable import tunable_names
 from recbole_mm.errors import UserError, listing
@@ -13,18 +21,11 @@ from recbole_mm.io.cache import digest
 from recbole_mm.io.files import read_json
 from recbole_mm.io.results import MAIN_STUDY
 from recbole_mm.io.run_folder import RunFolder, fresh_folder, locked
-from recbole_mm.report import write_report
-from recbole_mm.report.scores import Run
-from recbole_mm.tuning.batch import Job, train_all
-from recbole_mm.tuning.cluster import Cluster
-from recbole_mm.tuning.entries import Entry, list_entries
-from recbole_mm.tuning.experiment import Experiment
-from recbole_mm.tuning.jobs import Datasets, progress, shortest_form, showing_progress
 from recbole_mm.tuning.options import SearchOptions
+from recbole_mm.tuning.progress import in_words, progress, showing_progress
+from recbole_mm.tuning.search import Plan, Search, claim
+from recbole_mm.tuning.shared import Datasets, shortest_form
 from recbole_mm.tuning.space import model_space
-from recbole_mm.tuning.studies import changes_of
-from recbole_mm.tuning.trials import Plan, Search, claim, in_words
-from recbole_mm.tuning.winner import find_winner
 
 
 def compare(

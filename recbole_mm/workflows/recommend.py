@@ -72,7 +72,7 @@ def recommend(
     recommender = open_run(run, domain, new_items)
     options = {name: _listed(value) for name, value in options.items()}
     if ray_address:
-        from recbole_mm.tuning.ray_lists import recommend_on_ray
+        from recbole_mm.cluster.lists import recommend_on_ray
 
         lists = recommend_on_ray(ray_address, recommender, _listed(users), k, exclude=exclude, **options)
     elif (items := _listed(similar_to)) is not None:

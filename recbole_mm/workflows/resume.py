@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from recbole_mm.cluster.training import on_ray
 from recbole_mm.errors import UserError
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.runs.conduct import train
 from recbole_mm.runs.reopening import stored_config
-from recbole_mm.tuning.ray_train import on_ray
 
 
 def resume(run: str | Path, config_dict: Mapping[str, Any] | None = None, **settings: Any) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from recbole_mm.cluster.training import on_ray
 from recbole_mm.config.entry import UserConfig
 from recbole_mm.runs.conduct import train
-from recbole_mm.tuning.ray_train import on_ray
 
 
 def run(

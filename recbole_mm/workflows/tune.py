@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from recbole_mm.cluster.connection import Cluster
+from recbole_mm.cluster.search import find_winner
 from recbole_mm.config.entry import UserConfig, restore_config, stored_settings
 from recbole_mm.config.merging import overridden
 from recbole_mm.errors import UserError
 from recbole_mm.io.files import read_json
 from recbole_mm.io.run_folder import RunFolder, fresh_folder, locked
 from recbole_mm.runs.conduct import train
-from recbole_mm.tuning.cluster import Cluster
-from recbole_mm.tuning.jobs import Datasets, progress, showing_progress
+from recbole_mm.tuning.earlier import earlier_winner, is_of_another_release
 from recbole_mm.tuning.options import SearchOptions
+from recbole_mm.tuning.progress import progress, showing_progress
+from recbole_mm.tuning.search import Plan, Search, Trial, stored_trials, trial_table
+from recbole_mm.tuning.shared import Datasets
 from recbole_mm.tuning.space import model_space, read_space
-from recbole_mm.tuning.trials import Plan, Search, continued
-from recbole_mm.tuning.winner import find_winner
 
 
 def tune(
@@ -50,21 +52,31 @@ def tune(
             or fresh_folder(config["checkpoint_dir"], f"tune-{config['model']}-{Path(config['data_path']).name}")
         )
         with locked(folder):
-            progress.info("Searching in %s. If interrupted, add --output_dir=%s to go on.", folder, folder)
-            trials = Search(folder, *continued(folder, settings, plan, config.given(), options), datasets)
-            winner = find_winner(trials, datasets, cluster)
-            cluster.close()
-            if winner is None:
-                raise UserError(f"{trials.why_no_winner()} See {folder / 'trials.csv'}.")
-            best = RunFolder(trials.promote(winner))
-            if not best.result.is_file():
-                chosen = overridden(trials.settings, winner.params)
-                quiet = restore_config(chosen | {"state": "warning"})
-                train(quiet, best.path, resume=True, datasets=datasets.of_stages(chosen))
+            if is_of_another_release(folder):
+                identity, own_space = Search.identity(settings, plan, datasets), space if params_file else None
+                winner = earlier_winner(folder, identity, config.given(), own_space, options.num_samples)
+            else:
+                progress.info("Searching in %s. If interrupted, add --output_dir=%s to go on.", folder, folder)
+                winner = _tested_winner(Search(folder, settings, plan, datasets), datasets, cluster)
+    best = RunFolder(folder / "best")
     return {
         "best_params": winner.params,
         "best_trial": winner.number,
-        "best": read_json(best.result) | {"output_dir": str(folder / best.path.name)},
-        "trials": trials.table(),
+        "best": read_json(best.result) | {"output_dir": str(best.path)},
+        "trials": trial_table(stored_trials(folder)),
         "output_dir": str(folder),
     }
+
+
+def _tested_winner(search: Search, datasets: Datasets, cluster: Cluster) -> Trial:
+    """Run what remains of the search, and score its winner on test in the folder `best`."""
+    winner = find_winner(search, datasets, cluster)
+    cluster.close()
+    if winner is None:
+        raise UserError(f"{search.why_no_winner()} See {search.folder / 'trials.csv'}.")
+    best = RunFolder(search.promote(winner))
+    if not best.result.is_file():
+        chosen = overridden(search.settings, winner.params)
+        quiet = restore_config(chosen | {"state": "warning"})
+        train(quiet, best.path, resume=True, datasets=datasets.of_stages(chosen))
+    return winner

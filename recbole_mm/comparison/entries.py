@@ -14,7 +14,7 @@ from recbole_mm.io.domains import PAIR
 from recbole_mm.io.files import read_yaml
 from recbole_mm.io.results import MAIN_STUDY
 from recbole_mm.training.logs import silenced
-from recbole_mm.tuning.jobs import Datasets, data_settings
+from recbole_mm.tuning.shared import Datasets, data_settings
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,17 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from recbole_mm import __version__
 from recbole_mm.config.merging import Values
-from recbole_mm.config.migration import migrated
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.domains import columns, unflattened
 from recbole_mm.io.escaping import write_csv
 from recbole_mm.io.files import read_json, write_json
 from recbole_mm.io.run_folder import fresh_folder, is_unused
-from recbole_mm.tuning.jobs import Datasets, progress
 from recbole_mm.tuning.options import SearchOptions
-from recbole_mm.tuning.space import MAX_TRIALS, Point, Range, Space
+from recbole_mm.tuning.progress import in_words, progress
+from recbole_mm.tuning.shared import Datasets
+from recbole_mm.tuning.space import MAX_TRIALS, Point, Space
 
 FORMAT = 2
 METHODS = ("grid", "random", "bayes")
@@ -79,28 +80,26 @@ def claim(manifest: Path, content: dict[str, Any]) -> None:
     if not manifest.is_file():
         raise UserError(f"{manifest.parent} is not empty and holds no {manifest.stem}. Name another output_dir.")
     found = read_json(manifest)
-    names = {"model", "dataset", "the data"} if found.get("format") == 1 else found | content
-    changed = [name for name in names if name != "format" and found.get(name) != content.get(name)]
+    changed = [name for name in found | content if name != "format" and found.get(name) != content.get(name)]
     if changed:
         raise UserError(
             f"{manifest.parent} holds a {manifest.stem} that differs in {listing(changed)}. Name another output_dir."
         )
 
 
-def continued(
-    folder: Path, settings: Values, plan: Plan, given: set[str], options: SearchOptions
-) -> tuple[Values, Plan]:
-    """A search of format 1 goes on under the defaults and the space that it began with."""
-    found = read_json(path) if (path := folder / "search.json").is_file() else {}
-    if found.get("format") != 1:
-        return settings, plan
-    progress.warning("An earlier release began this search, and did not record its code. It goes on as it began.")
-    old = {name: value for name, value in found.items() if name in settings}
-    if differing := [name for name in given & old.keys() if old[name] != settings[name]]:
-        raise UserError(f"{folder} holds a search that differs in {listing(differing)}. Name another output_dir.")
-    space = Space({name: Range(kind, arguments) for name, kind, arguments in found["the search space"]})
-    settings = {name: value for name, value in settings.items() if name != "rework_split_files"} | old
-    return migrated(settings), Plan.create(space, options)
+def stored_trials(folder: Path) -> list[Trial]:
+    return [Trial(**read_json(path)) for path in sorted(folder.glob("trials/[0-9]*.json"))]
+
+
+def trial_table(trials: list[Trial]) -> list[dict[str, Any]]:
+    """The rows of `trials.csv`."""
+    return [
+        {"trial": trial.number, "status": trial.status, **trial.params, "valid_score": trial.valid_score}
+        | {f"valid_{name}": value for name, value in columns(unflattened(trial.valid_result)).items()}
+        | {"best_epoch": trial.best_epoch, "epochs_run": trial.epochs, "seconds": round(trial.seconds, 2)}
+        | {"worker": trial.worker, "error": trial.error}
+        for trial in trials
+    ]
 
 
 class Search:
@@ -109,17 +108,16 @@ class Search:
     def __init__(self, folder: Path, settings: Values, plan: Plan, datasets: Datasets) -> None:
         self.folder, self.settings, self.plan = folder.absolute(), settings, plan
         self.sign = 1 if settings["valid_metric_bigger"] else -1
-        claim(folder / "search.json", self.identity(settings, plan, datasets))
+        claim(folder / "search.json", self.identity(settings, plan, datasets) | {"the release": __version__})
         (folder / "trials").mkdir(exist_ok=True)
-        self.trials = [Trial(**read_json(path)) for path in sorted(folder.glob("trials/[0-9]*.json"))]
+        self.trials = stored_trials(folder)
         self._again = [trial for trial in self.trials if trial.status in ("unfinished", "crashed")]
 
     @staticmethod
     def identity(settings: Values, plan: Plan, datasets: Datasets) -> dict[str, Any]:
         """All that must stay the same for a search to go on. The number of trials may grow."""
-        space = [[name, values.kind, values.arguments] for name, values in plan.space.ranges.items()]
         return datasets.identity(settings) | {
-            "the search space": space,
+            "the search space": plan.space.stored(),
             "search": plan.method,
             "grace_epochs": plan.grace_epochs,
         }
@@ -183,18 +181,9 @@ class Search:
         total = max(self.plan.n_trials, len(self.trials))
         progress.info("Trial %d of %d %s (%s): %s", trial.number, total, trial.status, in_words(trial.params), outcome)
 
-    def table(self) -> list[dict[str, Any]]:
-        return [
-            {"trial": trial.number, "status": trial.status, **trial.params, "valid_score": trial.valid_score}
-            | {f"valid_{name}": value for name, value in columns(unflattened(trial.valid_result)).items()}
-            | {"best_epoch": trial.best_epoch, "epochs_run": trial.epochs, "seconds": round(trial.seconds, 2)}
-            | {"worker": trial.worker, "error": trial.error}
-            for trial in self.trials
-        ]
-
     def write_table(self) -> None:
         try:
-            write_csv(self.folder / "trials.csv", pd.DataFrame(self.table(), dtype=object))
+            write_csv(self.folder / "trials.csv", pd.DataFrame(trial_table(self.trials), dtype=object))
         except PermissionError as error:  # on Windows, while a spreadsheet has it open
             progress.warning("%s is not updated: %s.", error.filename, error.strerror)
 
@@ -212,9 +201,3 @@ class Search:
             shutil.copytree(self.run_folder(trial), best)
             write_json(note, {"trial": trial.number})
         return best
-
-
-def in_words(params: Point) -> str:
-    return ", ".join(
-        f"{name}={value:.4g}" if type(value) is float else f"{name}={value}" for name, value in params.items()
-    )

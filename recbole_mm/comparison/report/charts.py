@@ -15,11 +15,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from recbole_mm.comparison.report import groups
+from recbole_mm.comparison.report.layout import metric_name
+from recbole_mm.comparison.report.scores import Run, along_axes, results_table, split_by
 from recbole_mm.io.escaping import plain
 from recbole_mm.io.results import MAIN_STUDY, MISSING, SENSITIVITY
-from recbole_mm.report import groups
-from recbole_mm.report.layout import metric_name
-from recbole_mm.report.scores import Run, along_axes, results_table, split_by
 
 _WIDTH, _HEIGHT = 3.33, 2.0  # in inches
 _LOOK: Any = {"font.size": 8, "axes.labelsize": 8, "legend.fontsize": 7, "xtick.labelsize": 7, "ytick.labelsize": 7}

@@ -1,10 +1,10 @@
 """Running a search to its end."""
 
+from recbole_mm.cluster.connection import Cluster
 from recbole_mm.config.merging import overridden
 from recbole_mm.io.files import write_yaml
-from recbole_mm.tuning.cluster import Cluster
-from recbole_mm.tuning.jobs import Datasets, shortest_form
-from recbole_mm.tuning.trials import Search, Trial
+from recbole_mm.tuning.search import Search, Trial
+from recbole_mm.tuning.shared import Datasets, shortest_form
 
 
 def find_winner(search: Search, datasets: Datasets, cluster: Cluster) -> Trial | None:
@@ -12,7 +12,7 @@ def find_winner(search: Search, datasets: Datasets, cluster: Cluster) -> Trial |
     before = None if search.remaining else search.leader()
     if search.remaining:
         cluster.connect()
-        from recbole_mm.tuning.ray_search import run_trials
+        from recbole_mm.cluster.trials import run_trials
 
         run_trials(search, datasets, cluster)
     search.write_table()

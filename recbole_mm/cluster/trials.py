@@ -14,12 +14,14 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
+from recbole_mm.cluster.connection import Cluster, environment_with
+from recbole_mm.cluster.worker import Worker
 from recbole_mm.config.merging import Values, overridden
 from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import OutOfMemory, UserError
-from recbole_mm.tuning.cluster import Cluster, environment_with
-from recbole_mm.tuning.jobs import OF_CONTENT, Datasets, Worker, failure, progress
-from recbole_mm.tuning.trials import Search, Trial
+from recbole_mm.tuning.progress import failure, progress
+from recbole_mm.tuning.search import Search, Trial
+from recbole_mm.tuning.shared import OF_CONTENT, Datasets
 
 _REDUCTION = 3  # ASHA lets the best third go on, after grace_epochs and at each tripling of that
 

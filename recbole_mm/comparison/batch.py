@@ -1,18 +1,20 @@
 """Training the runs of a comparison, in turn or on Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from recbole_mm.cluster.connection import Cluster
+from recbole_mm.cluster.runs import train_on_ray
+from recbole_mm.comparison.entries import Entry
 from recbole_mm.config.entry import restore_config
 from recbole_mm.config.merging import Values
 from recbole_mm.io.results import NEW_ITEMS
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.runs.conduct import train
-from recbole_mm.tuning.cluster import Cluster
-from recbole_mm.tuning.entries import Entry
-from recbole_mm.tuning.jobs import Datasets, Worker, failure, progress
-from recbole_mm.tuning.trials import in_words
+from recbole_mm.tuning.progress import failure, in_words, progress
+from recbole_mm.tuning.shared import Datasets
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,11 @@ def train_all(jobs: list[Job], datasets: Datasets, cluster: Cluster | None) -> d
     jobs = [job for job in jobs if firsts[job.folder.path] is job]
     waiting = [job for job in jobs if not job.folder.result.is_file()]
     progress.info("%d runs: %d complete, %d to train", len(jobs), len(jobs) - len(waiting), len(waiting))
-    outcomes = _on_ray(waiting, datasets, cluster) if cluster and waiting else _in_turn(waiting, datasets)
+    runs = {job.folder.path: job.settings for job in waiting}
+    outcomes = train_on_ray(runs, datasets, cluster) if cluster and runs else _train_in_turn(runs, datasets)
     failures = {}
-    for count, (job, outcome) in enumerate(outcomes, 1):
+    for count, (path, outcome) in enumerate(outcomes, 1):
+        job = firsts[path]
         if isinstance(outcome, Exception):
             failures[job.title] = failure(outcome)
             progress.warning("[%d/%d] %s failed: %s", count, len(waiting), job.title, failures[job.title])
@@ -46,32 +50,10 @@ def train_all(jobs: list[Job], datasets: Datasets, cluster: Cluster | None) -> d
     return failures
 
 
-def _in_turn(jobs: list[Job], datasets: Datasets) -> Iterator[tuple[Job, Any]]:
-    for job in jobs:
-        config = restore_config(job.settings | {"state": "warning"})
+def _train_in_turn(runs: Mapping[Path, Values], datasets: Datasets) -> Iterator[tuple[Path, Any]]:
+    for path, settings in runs.items():
+        config = restore_config(settings | {"state": "warning"})
         try:
-            yield job, train(config, job.folder.path, resume=True, datasets=datasets.of_stages(job.settings))
+            yield path, train(config, path, resume=True, datasets=datasets.of_stages(settings))
         except Exception as error:
-            yield job, error
-
-
-def _on_ray(jobs: list[Job], datasets: Datasets, cluster: Cluster) -> Iterator[tuple[Job, Any]]:
-    share = cluster.share(len(jobs), jobs[0].settings["use_gpu"])
-    import ray
-
-    task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus)(Worker.train)
-    stored: dict[int, ray.ObjectRef] = {}
-    running = {}
-    for job in jobs:
-        dataset = datasets.get(job.settings)
-        if id(dataset) not in stored:
-            stored[id(dataset)] = ray.put(datasets.of_stages(job.settings))
-        worker = Worker.create(job.settings["model"], cluster.node_id, share)
-        running[task.remote(worker, job.settings, stored[id(dataset)], job.folder.path)] = job
-    while running:
-        [done], _ = ray.wait(list(running))
-        job = running.pop(done)
-        try:
-            yield job, ray.get(done)
-        except ray.exceptions.RayError as error:
-            yield job, getattr(error, "cause", error)
+            yield path, error

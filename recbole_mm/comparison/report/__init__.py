@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from recbole_mm.comparison.report.charts import Chart, charts
+from recbole_mm.comparison.report.layout import Table
+from recbole_mm.comparison.report.page import render
+from recbole_mm.comparison.report.protocol import describe
+from recbole_mm.comparison.report.scores import Run, split_by
+from recbole_mm.comparison.report.tables import Standing, efficiency_table
 from recbole_mm.io.escaping import latex, markdown, plain, write_csv
 from recbole_mm.io.files import read_json, replacing, write_json, write_text
 from recbole_mm.io.results import MAIN_STUDY, NEW_ITEMS
-from recbole_mm.report.charts import Chart, charts
-from recbole_mm.report.layout import Table
-from recbole_mm.report.page import render
-from recbole_mm.report.protocol import describe
-from recbole_mm.report.scores import Run, split_by
-from recbole_mm.report.tables import Standing, efficiency_table
 
 
 def _write_parts(folder: Path, tables: list[Table], figures: list[Chart]) -> None:

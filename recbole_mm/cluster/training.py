@@ -14,6 +14,8 @@ from typing import Any
 
 import psutil
 
+from recbole_mm.cluster.connection import Cluster, on_node
+from recbole_mm.cluster.worker import Worker
 from recbole_mm.config import devices, registry
 from recbole_mm.config.entry import stored_settings
 from recbole_mm.config.layers import RunConfig
@@ -27,9 +29,8 @@ from recbole_mm.training import distributed
 from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.footprint import check_footprint
 from recbole_mm.training.trainer import Trainer, create_trainer
-from recbole_mm.tuning.cluster import Cluster, on_node
-from recbole_mm.tuning.jobs import Worker, failure
 from recbole_mm.tuning.options import SearchOptions
+from recbole_mm.tuning.progress import failure
 
 _RESTARTS = 5
 

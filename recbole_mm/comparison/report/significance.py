@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from recbole_mm.comparison.report.scores import Run, split_by
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.query_metrics import query_values
 from recbole_mm.io.cache import digest
-from recbole_mm.report.scores import Run, split_by
 
 LEVEL = 0.05
 

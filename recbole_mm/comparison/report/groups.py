@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import pandas as pd
 
+from recbole_mm.comparison.report.scores import Run
 from recbole_mm.evaluation.query_metrics import query_values
-from recbole_mm.report.scores import Run
 
 _GROUPS = 5
 

@@ -7,10 +7,10 @@ from itertools import chain
 
 import pandas as pd
 
+from recbole_mm.comparison.report.layout import DAGGER, STAR, Cell, Table, metric_name
+from recbole_mm.comparison.report.scores import Run, efficiency, group_columns, metric_columns, results_table, split_by
+from recbole_mm.comparison.report.significance import LEVEL, reference_model, significance_table
 from recbole_mm.evaluation.query_metrics import is_better_lower
-from recbole_mm.report.layout import DAGGER, STAR, Cell, Table, metric_name
-from recbole_mm.report.scores import Run, efficiency, group_columns, metric_columns, results_table, split_by
-from recbole_mm.report.significance import LEVEL, reference_model, significance_table
 
 IMPROVEMENT = "Improvement"
 

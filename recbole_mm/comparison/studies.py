@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from recbole_mm.comparison.entries import Entry
+from recbole_mm.comparison.experiment import Experiment
 from recbole_mm.config.merging import Values, overridden
 from recbole_mm.config.tunable import tunable_names
 from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.results import MAIN_STUDY, MISSING, NEW_ITEMS, SENSITIVITY
-from recbole_mm.tuning.entries import Entry
-from recbole_mm.tuning.experiment import Experiment
-from recbole_mm.tuning.jobs import Datasets
+from recbole_mm.tuning.shared import Datasets
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from recbole_mm.comparison.report.scores import Run
 from recbole_mm.io.domains import MAIN, unflattened
 from recbole_mm.io.results import GROUPS, doubt_about_epoch
-from recbole_mm.report.scores import Run
 
 
 def _counts(data: dict[str, Any]) -> str:
