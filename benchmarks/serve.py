@@ -1,6 +1,6 @@
 """Load one worker of the server from this process, over loopback.
 
-python benchmarks/serve.py RUN
+python benchmarks/serve.py RUN [--trace=FILE]
 
 Latency is counted from the moment at which a request was due, so time spent waiting in line counts.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 from time import perf_counter, sleep
 
 import numpy as np
+import psutil
 
 ROOT = Path(__file__).parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
@@ -32,7 +33,7 @@ def message(route, body):
 
 
 def load(port, messages, seconds, rate=None, connections=CONNECTIONS):
-    """Return the requests a second, and the median and 99th percentile of their milliseconds."""
+    """Return the requests a second, and the median, 99th percentile and maximum of their milliseconds."""
     start = perf_counter() + 0.1
 
     def client(number):
@@ -50,13 +51,14 @@ def load(port, messages, seconds, rate=None, connections=CONNECTIONS):
 
     with ThreadPoolExecutor(connections) as pool:
         times = np.concatenate(list(pool.map(client, range(connections))))
-    return len(times) / seconds, *np.percentile(1000 * times, [50, 99])
+    return len(times) / seconds, *np.percentile(1000 * times, [50, 99, 100])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--trace", help="let the server append its answers to this file")
     arguments = parser.parse_args()
     run, random = recbole_mm.Recommender(arguments.run), np.random.default_rng(0)
     users = random.choice(run.user_ids, 5000).tolist()
@@ -65,12 +67,19 @@ def main():
     def asking(count=None, **fields):
         return [message("POST /recommend", {"user": user, **fields}) for user in users[:count]]
 
-    with running([f"--run={arguments.run}"]) as (port, _):
+    flags = [f"--run={arguments.run}", *([f"--trace={arguments.trace}"] if arguments.trace else [])]
+    with running(flags) as (port, process):
+        server = psutil.Process(process.pid)
 
         def report(name, messages, **options):
-            figures = load(port, messages, arguments.seconds, **options)
-            print("{:<44}{:>7.0f} a second, median {:5.2f} ms, 99th percentile {:5.2f} ms".format(name, *figures))
-            return figures[0]
+            before = sum(server.cpu_times()[:2])
+            rate, median, tail, longest = load(port, messages, arguments.seconds, **options)
+            cpu = 1000 * (sum(server.cpu_times()[:2]) - before) / (rate * arguments.seconds)
+            print(
+                f"{name:<44}{rate:>7.0f} a second, median {median:5.2f} ms, 99th percentile {tail:5.2f} ms, "
+                f"longest {longest:5.1f} ms, {cpu:5.2f} ms of CPU each"
+            )
+            return rate
 
         report("/health, which computes nothing", [message("GET /health", {})])
         most = report("a known user, as fast as it goes", asking())
@@ -80,6 +89,17 @@ def main():
         report("  with three fresh events", asking(history=ids[:3]), connections=1)
         for name in ("allow", "block"):
             report(f"  with 10,000 ids in {name}", asking(200, **{name: ids}), connections=1)
+
+        many = random.choice(ids, 100_000).tolist()
+        heavy = {
+            "the longest history, with reasons": {"history": many[:10_000], "k": 1000, "with": ["reason"]},
+            "the longest allow and block": {"allow": many, "block": many[:1] * 100_000, "k": 1000},
+        }
+        for name, fields in heavy.items():
+            with ThreadPoolExecutor(1) as other:
+                sent = other.submit(load, port, asking(1, **fields), arguments.seconds, connections=1)
+                report(f"  beside {name}", asking(), connections=1)
+                sent.result()
 
 
 if __name__ == "__main__":

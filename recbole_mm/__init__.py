@@ -23,6 +23,8 @@ _MODULES = {
     "compare": "workflows.compare",
     "download": "workflows.download",
     "interaction_weights": "workflows.weights",
+    "manage_runs": "workflows.runs",
+    "outcomes": "workflows.outcomes",
     "prepare": "workflows.prepare",
     "register": "compat.plugin",
     "run": "workflows.train",

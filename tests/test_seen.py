@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import planted
 
+from recbole_mm.io.live.seen import Seen, seen_by
 from recbole_mm.io.run_folder import RunFolder
-from recbole_mm.io.seen import Seen, seen_by
 
 
 def test_a_run_records_its_events_and_their_times(shop_runs):

@@ -6,23 +6,28 @@ import os
 import re
 import shlex
 import shutil
+import socket
+import subprocess
 import threading
-import time
 from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import ANY
 
 import pandas as pd
 import planted
 import pytest
-from servers import ask, running
+from servers import ask, ask_in_process, damage, publish, running, started, wait_for
 
 from recbole_mm import Recommender
 from recbole_mm.cli import main
-from recbole_mm.server import sharing
+from recbole_mm.server.app import create_app
 from recbole_mm.server.batching import Batcher
-from recbole_mm.server.guard import MAX_BODY
-from recbole_mm.server.live import Source
+from recbole_mm.server.live import Live
+from recbole_mm.server.loading import Loaded
+from recbole_mm.server.parsing import MAX_BODY
+from recbole_mm.server.protocol import MAX_HEADERS
 from recbole_mm.server.schema import UserRequest
+from recbole_mm.server.settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -59,27 +64,76 @@ def test_python_the_command_and_http_give_the_same_lists(port, shop_runs, capsys
         assert list(served.values()) == pytest.approx(list(row[2:])) and line == pytest.approx(list(row[2:]))
 
 
-def test_requests_that_wait_together_each_get_their_own_answer(shop_runs, monkeypatch):
-    run, batcher, calls = Recommender(shop_runs["MMBlend"]), Batcher(), []
-    bodies = [{"user": user, "k": k, "with": ["reason"]} for k in (3, 5) for user in ("u1", "stranger", "u2", "u1")]
-    expected = [run.recommend(body["user"], body["k"], with_="reason") for body in bodies]
+@pytest.mark.parametrize(("n_repeats", "n_calls"), [(1, 2), (5, 4)])
+def test_requests_that_wait_together_each_get_their_own_answer(shop_runs, monkeypatch, n_repeats, n_calls):
+    loaded, batcher, calls = Loaded.open(shop_runs["MMBlend"], None), Batcher(), []
+    run, users = loaded.recommender, ["u1", "stranger", "u2", "u1"] * n_repeats
+    bodies = [{"user": user, "k": k, "with": ["title"]} for k in (3, 5) for user in users]
+    expected = [run.recommend(body["user"], body["k"], with_="title") for body in bodies]
     monkeypatch.setattr(run, "recommend", lambda *a, **k: calls.append(a) or Recommender.recommend(run, *a, **k))
 
     async def together():
-        return await asyncio.gather(*(batcher.recommend(run, UserRequest(**body)) for body in bodies))
+        return await asyncio.gather(*(batcher.recommend(loaded, UserRequest(**body)) for body in bodies))
 
     for found, alone in zip(asyncio.run(together()), expected, strict=True):
         assert found.basis == alone.basis
         pd.testing.assert_frame_equal(found.to_pandas(), alone.to_pandas(), atol=1e-4)
-    assert len(calls) == 2
+    assert len(calls) == n_calls
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("recommend", {"user": "u1", "with": ["reason"]}),
+        ("recommend", {"user": "u1", "k": 1000}),
+        ("recommend", {"history": ["i1"] * 10_000}),
+        ("recommend", {"user": "u1", "where": {"title": {"has": "size"}}}),
+        ("similar", {"item": "i1", "cap": {"category": 1}}),
+        ("together", {"item": "i1"}),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_light_request_is_answered_while_a_heavy_one_is_computed(shop_runs, monkeypatch, route, body):
+    live = Live(Settings(run=shop_runs["MMBlend"]))
+    app, run = create_app(live, ""), live.state.loaded.recommender
+    has_begun, may_end, compute = threading.Event(), threading.Event(), getattr(run, route)
+
+    def blocking_once(*arguments, **options):
+        if not has_begun.is_set():
+            has_begun.set()
+            assert may_end.wait(10), "the light request had to wait"
+        return compute(*arguments, **options)
+
+    async def both():
+        heavy = asyncio.create_task(ask_in_process(app, route, body))
+        await asyncio.to_thread(has_begun.wait, 10)
+        light = await ask_in_process(app, "recommend", {"user": "u2"})
+        may_end.set()
+        return light[0], (await heavy)[0]
+
+    monkeypatch.setattr(run, route, blocking_once)
+    assert asyncio.run(both()) == (200, 200)
+
+
+def test_a_large_body_is_parsed_outside_the_event_loop(shop_runs, monkeypatch):
+    app, threads, parse = create_app(Live(Settings(run=shop_runs["MMBlend"])), ""), [], UserRequest.from_json
+    monkeypatch.setattr(
+        UserRequest, "from_json", lambda text: threads.append(threading.current_thread()) or parse(text)
+    )
+    for body in ({}, {"block": ["i1"] * 10_000}):
+        assert asyncio.run(ask_in_process(app, "recommend", body))[0] == 200
+    assert [thread is threading.current_thread() for thread in threads] == [True, False]
 
 
 def test_empty_fields_ask_nothing_but_an_empty_allow_allows_nothing(port):
     empty = {"history": [], "block": [], "where": {}}
-    assert ask(port, "recommend", {"user": "u1"} | empty) == ask(port, "recommend", {"user": "u1"})
+    assert (
+        ask(port, "recommend", {"user": "u1"} | empty)[1]["items"] == ask(port, "recommend", {"user": "u1"})[1]["items"]
+    )
     assert ask(port, "recommend", {"user": "u1", "allow": []})[1]["items"] == []
     assert ask(port, "recommend", {})[1]["basis"] == "popular"
-    assert ask(port, "similar", {"item": 404}) == (200, {"items": [], "basis": "item", "skipped": ["404"]})
+    nothing = {"items": [], "basis": "item", "skipped": ["404"], "run": "MMBlend", "request_id": ANY}
+    assert ask(port, "similar", {"item": 404}) == (200, nothing)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +149,8 @@ def test_empty_fields_ask_nothing_but_an_empty_allow_allows_nothing(port):
         ({"where": {"price": {"max": [1]}}}, 422, "where"),
         ({"with": ["colour"]}, 422, "with"),
         (b"{", 422, "body"),
+        (b"[" * 100_000, 422, "body"),
+        (b'{"user": "\xff"}', 422, "body"),
         (b" " * (MAX_BODY + 1), 413, "body"),
     ],
     ids=lambda value: str(value)[:30],
@@ -106,10 +162,12 @@ def test_bad_input_is_named_without_a_path(port, shop_runs, body, status, field)
 
 
 def test_it_describes_itself_and_answers_only_to_loopbacks_names(port):
-    assert set(ask(port, "openapi.json")[1]["paths"]) == {"/recommend", "/similar", "/together", "/health"}
+    assert set(ask(port, "openapi.json")[1]["paths"]) == {"/recommend", "/similar", "/together", "/health", "/metrics"}
     assert ask(port, "health")[1] == {
         "status": "ok",
+        "reason": None,
         "run": "MMBlend",
+        "pinned": False,
         "model": "MMBlend",
         "users": 144,
         "items": 100,
@@ -118,11 +176,33 @@ def test_it_describes_itself_and_answers_only_to_loopbacks_names(port):
     assert ask(port, "recommend", {}, Host="shop.example")[0] == 403
 
 
+def test_without_a_token_a_proxy_is_not_answered(port):
+    status, answer = ask(port, "recommend", {}, **{"X-Forwarded-For": "203.0.113.7"})
+    assert status == 403 and "RECBOLE_MM_TOKEN" in answer["detail"][0]["msg"]
+
+
+def test_a_form_of_a_web_page_is_not_answered(port):
+    assert ask(port, "recommend", {}, **{"Content-Type": "text/plain"})[0] == 422
+
+
+def test_headers_are_refused_before_they_end_if_they_are_too_long(port):
+    assert ask(port, "recommend", {}, Cookie="a" * (MAX_HEADERS // 2))[0] == 200
+    with socket.create_connection(("127.0.0.1", port), timeout=30) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nCookie: ".ljust(MAX_HEADERS + 1, b"a"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_the_address_is_announced_only_when_the_server_listens(shop_runs):
+    with started([f"--run={shop_runs['MMBlend']}"], stderr=subprocess.PIPE) as (port, process):
+        assert f"http://127.0.0.1:{port}" in process.stderr.readline().decode()
+        assert ask(port, "health")[0] == 200
+
+
 def test_another_address_demands_a_token(shop_runs, capsys, monkeypatch):
     monkeypatch.delenv("RECBOLE_MM_TOKEN", raising=False)
     assert main(["serve", f"--run={shop_runs['MMBlend']}", "--host=0.0.0.0"]) == 1
     assert "RECBOLE_MM_TOKEN" in capsys.readouterr().err
-    with running([f"--run={shop_runs['MMBlend']}"], RECBOLE_MM_TOKEN="a" * 16) as (port, _):
+    with running([f"--run={shop_runs['MMBlend']}"], RECBOLE_MM_TOKEN="a" * 16 + "\n") as (port, _):
         tokens = "", "Bearer " + "b" * 16, "Bearer " + "a" * 16
         assert [ask(port, "recommend", {}, Authorization=token)[0] for token in tokens] == [401, 401, 200]
 
@@ -132,25 +212,11 @@ def test_a_taken_port_is_named(port, shop_runs, capsys):
     assert f"--port={port}" in capsys.readouterr().err
 
 
-def wait_for(port, **wanted):
-    """Until many answers in a row, and so those of every worker, say so."""
-    deadline = time.monotonic() + 60
-    while not all(wanted.items() <= ask(port, "health")[1].items() for _ in range(20)):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def publish(run, name):
-    os.utime(shutil.copytree(run, "incoming") + "/result.json")
-    Path("incoming").rename(f"runs/{name}")
-
-
 def test_workers_take_up_a_new_run_without_a_failed_request_and_keep_it_if_the_next_is_damaged(shop_runs):
-    Path("runs").mkdir()
     publish(shop_runs["MMBlend"], "monday")
-    (shutil.copytree(shop_runs["MMBlend"], Path("damaged")) / "vectors.npz").write_bytes(b"PK")
+    damage(shutil.copytree(shop_runs["MMBlend"], Path("damaged")))
     statuses, stop = [], threading.Event()
-    with running(["--run=runs", "--workers=2"]) as (port, _):
+    with running(["--run=live", "--workers=2"]) as (port, _):
 
         def load():
             while not stop.wait(0.005):
@@ -167,16 +233,6 @@ def test_workers_take_up_a_new_run_without_a_failed_request_and_keep_it_if_the_n
         stop.set()
         thread.join()
     assert set(statuses) == {200}
-
-
-def test_workers_map_one_copy_of_each_large_array(shop_runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing, "_LEAST_BYTES", 1000)
-    source = Source(run=shop_runs["MMBlend"], shared=tmp_path)
-    first, second = (source.load().recommender for _ in range(2))
-    for arrays in ((run.vectors.items, run.second.signals.tables.data) for run in (first, second)):
-        assert all(Path(array.base.filename).parent == tmp_path for array in arrays)
-    assert first.vectors.items.base.filename == second.vectors.items.base.filename
-    assert list(first.recommend("u1", history="i2")) == list(Recommender(source.run).recommend("u1", history="i2"))
 
 
 @pytest.mark.skipif("SERVING_PYTHON" not in os.environ, reason="`make light` sets it up")

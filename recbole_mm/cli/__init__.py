@@ -7,14 +7,16 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from recbole_mm import __version__
-from recbole_mm.cli import datasets, experiments, serving, training
+from recbole_mm.cli import datasets, experiments, operations, serving, training
 from recbole_mm.cli.command import parse_settings
 from recbole_mm.errors import UserError, interruptible, listing, suggestion
 
 COMMANDS = {
     "train": training.TRAIN,
     "recommend": serving.RECOMMEND,
-    "serve": serving.SERVE,
+    "serve": operations.SERVE,
+    "runs": operations.RUNS,
+    "outcomes": operations.OUTCOMES,
     "export": serving.EXPORT,
     "evaluate": serving.EVALUATE,
     "tune": experiments.TUNE,

@@ -33,7 +33,7 @@ def _add_run(parser: ArgumentParser) -> None:
     parser.add_argument("--run", required=True, metavar="RUN", help="a run folder")
 
 
-def _add_catalogue(parser: ArgumentParser, default_domain: str) -> None:
+def add_catalogue_arguments(parser: ArgumentParser, default_domain: str) -> None:
     parser.add_argument(
         "--domain", metavar="NAME", help=f"source or target, for two domains (default: {default_domain})"
     )
@@ -77,7 +77,7 @@ def _add_recommend_arguments(parser: ArgumentParser) -> None:
         default="popular",
         help="unknown users get what is popular and unknown items are skipped (the default), or they are errors",
     )
-    _add_catalogue(parser, "target")
+    add_catalogue_arguments(parser, "target")
     parser.add_argument(
         "--ray_address", metavar="ADDRESS", help="HOST:PORT or auto: divide the users over a Ray cluster"
     )
@@ -107,7 +107,7 @@ def _recommend(arguments: Namespace) -> None:
 def _add_export_arguments(parser: ArgumentParser) -> None:
     _add_run(parser)
     parser.add_argument("--output", required=True, metavar="DIR", help="a new folder")
-    _add_catalogue(parser, "a subfolder for each")
+    add_catalogue_arguments(parser, "a subfolder for each")
 
 
 def _export(arguments: Namespace) -> None:
@@ -121,25 +121,6 @@ def _export(arguments: Namespace) -> None:
         )
     if content["second_stage_left_out"]:
         print("These are the first stage's vectors. `recommend` ranks their best items again, so its lists differ.")
-
-
-def _add_serve_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--run",
-        required=True,
-        metavar="RUN",
-        help="a run folder, or a folder of runs whose newest finished one is served",
-    )
-    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token in RECBOLE_MM_TOKEN")
-    parser.add_argument("--port", type=int, default=8000, help="(default: 8000)")
-    parser.add_argument("--workers", type=int, default=1, help="processes, which share the arrays (default: 1)")
-    _add_catalogue(parser, "target")
-
-
-def _serve(arguments: Namespace) -> None:
-    from recbole_mm.workflows.serve import serve
-
-    serve(**{name: vars(arguments)[name] for name in ("run", "host", "port", "workers", "domain", "new_items")})
 
 
 def _add_evaluate_arguments(parser: ArgumentParser) -> None:
@@ -159,7 +140,6 @@ def _evaluate(arguments: Namespace) -> None:
 
 
 RECOMMEND = Command("ranked lists from a run folder, for new users and items too", _add_recommend_arguments, _recommend)
-SERVE = Command("answer requests for lists over HTTP", _add_serve_arguments, _serve)
 EXPORT = Command("write a run's user and item vectors", _add_export_arguments, _export)
 EVALUATE = Command(
     "score a run under other metrics or protocols", _add_evaluate_arguments, _evaluate, takes_settings=True

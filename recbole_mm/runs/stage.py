@@ -17,8 +17,8 @@ from recbole_mm.datasets.dataset import Dataset
 from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import OutOfMemory, UserError, shell_word
 from recbole_mm.io.files import write_json, write_yaml
+from recbole_mm.io.live.seen import Seen
 from recbole_mm.io.run_folder import RunFolder, fresh_folder, is_unused, locked, write_arrays
-from recbole_mm.io.seen import Seen
 from recbole_mm.models.contract import Model
 from recbole_mm.runs.outputs import indexed, item_content, model_vectors, ranking_arrays
 from recbole_mm.runs.reopening import check_data

@@ -4,11 +4,13 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
+from recbole_mm.server.loading import Loaded
 from recbole_mm.server.schema import UserRequest
+from recbole_mm.server.workload import MOST_LIGHT_SCORES
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.recommender import Recommender
 
 _TURNS = 4  # of the event loop, in which a request that has arrived is read and parsed
+_MOST_USERS = 16  # of a batch, which the event loop computes in one go
 
 
 @dataclass
@@ -17,23 +19,32 @@ class _Batch:
     lists: Lists | None = None
 
 
+def can_share_a_call(body: UserRequest, loaded: Loaded) -> bool:
+    """Not if it has ids of its own, or may fail on its user. An index serves only single users."""
+    has_own_ids = body.history or body.allow or body.block or body.candidates
+    return body.user is not None and not has_own_ids and body.unknown != "error" and loaded.index_recall is None
+
+
 class Batcher:
-    """Requests that differ only in their user share a call. None waits for another that has not yet arrived."""
+    """Light requests that differ only in their user share a call. None waits for another that has not yet arrived."""
 
     def __init__(self) -> None:
-        self._open: dict[tuple[Recommender, str], _Batch] = {}
+        self._open: dict[tuple[Loaded, str], _Batch] = {}  # by run and options
 
-    async def recommend(self, run: Recommender, body: UserRequest) -> Lists:
+    async def recommend(self, loaded: Loaded, body: UserRequest) -> Lists:
+        assert body.user is not None
         options: dict[str, Any] = body.options() | {"exclude": body.exclude}
-        has_own_ids = body.history or body.allow or body.block or body.candidates or body.unknown == "error"
-        if body.user is None or has_own_ids or run.vectors.index:
-            return run.recommend(body.user, history=body.history or (() if body.user is None else None), **options)
-        key = run, repr(options)
+        key = loaded, repr(options)
         batch = self._open.setdefault(key, _Batch())
         batch.users.append(body.user)
-        for _ in range(_TURNS):
-            await asyncio.sleep(0)
-        if batch.lists is None:
-            self._open.pop(key, None)
-            batch.lists = run.recommend(batch.users, **options)
+        try:
+            if len(batch.users) >= min(_MOST_USERS, MOST_LIGHT_SCORES // loaded.n_items):
+                del self._open[key]
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
+        finally:
+            if self._open.get(key) is batch:
+                del self._open[key]
+        if batch.lists is None:  # the first of a batch to wake computes it for all
+            batch.lists = loaded.recommender.recommend(batch.users, **options)
         return batch.lists.only(body.user)

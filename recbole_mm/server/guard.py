@@ -1,16 +1,17 @@
-"""What a request must pass before it is parsed: who sends it, and how large it is."""
+"""Who may ask. This is checked before a request's body is read."""
 
 import ipaddress
 import re
 from dataclasses import dataclass
 from secrets import compare_digest
 
-from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-MAX_BODY = 4 << 20
+from recbole_mm.server.refusals import Refusal
+from recbole_mm.server.settings import TOKEN_VARIABLE
 
-_OPEN = ("/health", "/docs", "/openapi.json")
+_PATHS_WITHOUT_TOKEN = ("/health", "/docs", "/openapi.json")
+_PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip")
 
 
 def is_loopback(host: str) -> bool:
@@ -20,42 +21,35 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def refusal(status: int, field: str, message: str) -> JSONResponse:
-    """In the form of FastAPI's own."""
-    detail = [{"loc": field.split("."), "msg": message.encode(errors="replace").decode(), "type": "value_error"}]
-    return JSONResponse({"detail": detail}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
-
-
 @dataclass
 class Guard:
-    """Without a token only loopback's own names are answered, so that no web page can lead a browser here."""
-
     app: ASGIApp
     token: str
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
-        headers = dict(scope["headers"])
-        if not self.token and not is_loopback(re.sub(r":\d+$", "", headers.get(b"host", b"").decode("latin-1"))):
-            return refusal(403, "header.host", "Any other name than loopback's needs RECBOLE_MM_TOKEN on the server.")
-        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        is_right = scheme.lower() == b"bearer" and compare_digest(given, self.token.encode())
-        if self.token and not is_right and scope["path"] not in _OPEN:
-            return refusal(401, "header.authorization", "Send the server's token, as in `Authorization: Bearer TOKEN`.")
-        return None
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        answer, body, has_more = self._refusal(scope), bytearray(), True
-        while has_more and not answer:
-            message = await receive()
-            body += message.get("body", b"")
-            has_more = message.get("more_body", False)
-            if len(body) > MAX_BODY:
-                answer = refusal(413, "body", f"A body may have {MAX_BODY >> 20} MiB at most.")
-        pending: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+        answer = self.app
+        if scope["type"] == "http" and (refusal := self._refusal(scope)):
+            answer = refusal.response()
+        await answer(scope, receive, send)
 
-        async def replay() -> Message:
-            return pending.pop() if pending else await receive()
+    def _refusal(self, scope: Scope) -> Refusal | None:
+        headers = dict(scope["headers"])
+        if not self.token:
+            return _unless_local(headers)
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        has_token = scheme.lower() == b"bearer" and compare_digest(given.strip(), self.token.encode())
+        if has_token or scope["path"] in _PATHS_WITHOUT_TOKEN:
+            return None
+        return Refusal(401, "header.authorization", "Send the server's token, as in `Authorization: Bearer TOKEN`.")
 
-        return await (answer or self.app)(scope, replay, send)
+
+def _unless_local(headers: dict[bytes, bytes]) -> Refusal | None:
+    """Only loopback's own names are answered, so that no web page can lead a browser here."""
+    host = re.sub(r":\d+$", "", headers.get(b"host", b"").decode("latin-1"))
+    if not is_loopback(host):
+        return Refusal(403, "header.host", f"Any other name than loopback's needs {TOKEN_VARIABLE} on the server.")
+    for name in _PROXY_HEADERS:
+        if name in headers:
+            message = f"A request through a proxy needs {TOKEN_VARIABLE} on the server."
+            return Refusal(403, f"header.{name.decode()}", message)
+    return None

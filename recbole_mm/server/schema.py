@@ -1,43 +1,71 @@
 """The bodies of requests and answers, with their limits."""
 
-from typing import Annotated, Any, Literal
+import json
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PrivateAttr, StrictInt
 
 MAX_K = 1000
 MAX_HISTORY = 10_000
 MAX_FILTER = 100_000
 MAX_COLUMNS = 20
+MAX_TEXT = 1000
 
-Text = Annotated[str, Field(max_length=1000)]
-Value = Annotated[str, Field(max_length=1000, strict=True)] | bool | StrictInt | FiniteFloat | None
-Values = Value | Annotated[list[Value], Field(max_length=MAX_K)]
+Text = Annotated[str, Field(max_length=MAX_TEXT)]
+# Each list stops at its first fault, since describing 100,000 of them would take a second.
+Ids = Annotated[list[str], Field(max_length=MAX_FILTER, fail_fast=True)]
+Value = Annotated[str, Field(max_length=MAX_TEXT, strict=True)] | bool | StrictInt | FiniteFloat | None
+Values = Value | Annotated[list[Value], Field(max_length=MAX_K, fail_fast=True)]
 Test = Literal["is", "not", "has", "min", "max", "above", "below"]
+Basis = Literal["user", "history", "popular", "item"]
 
 
-class _Request(BaseModel):
+class ListRequest(BaseModel):
+    """The options that every route for lists takes."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     k: int | None = Field(None, ge=1, le=MAX_K, description="The length of the list: 10, or all `candidates`.")
-    allow: list[str] | None = Field(None, max_length=MAX_FILTER, description="Only these items. `[]` allows none.")
-    block: list[str] | None = Field(None, max_length=MAX_FILTER, description="Never these items.")
+    allow: Ids | None = Field(None, description="Only these items. `[]` allows none.")
+    block: Ids | None = Field(None, description="Never these items.")
     where: dict[Text, dict[Test, Values] | Values] | None = Field(
         None, max_length=MAX_COLUMNS, description='As in {"category": "Kitchen", "price": {"max": 20}}.'
     )
     cap: dict[Text, Annotated[int, Field(ge=1, le=MAX_K)]] | None = Field(
         None, max_length=MAX_COLUMNS, description='The most items that share a value, as in {"parent": 1}.'
     )
-    candidates: list[Text] | None = Field(None, max_length=MAX_K, description="Rank these items, and drop none.")
+    candidates: list[Text] | None = Field(
+        None, max_length=MAX_K, description="Rank all of these that pass the filters."
+    )
     with_: list[Text] | None = Field(
         None, alias="with", max_length=MAX_COLUMNS, description="Columns of the catalogue to add, or `reason`."
     )
     unknown: Literal["popular", "error"] = Field("popular", description="`error` refuses unknown ids.")
 
+    _n_bytes: int = PrivateAttr(0)
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the JSON that it was read from."""
+        return self._n_bytes
+
+    @classmethod
+    def from_json(cls, content: bytes) -> Self:
+        """In two steps, between which another thread can run."""
+        body = cls.model_validate(json.loads(content))
+        body._n_bytes = len(content)
+        return body
+
     def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _Request.model_fields}
+        """As keywords of `Recommender`."""
+        return {name: getattr(self, name) for name in ListRequest.model_fields}
+
+    def field_for(self, option: str) -> str:
+        """The field that an option of `Recommender` came from."""
+        return {"users": "user", "items": "item"}.get(option, option)
 
 
-class UserRequest(_Request):
+class UserRequest(ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "196", "history": [], "k": 10}]})
 
     user: Text | None = Field(None, description="One whom the run does not know gets what is popular.")
@@ -45,7 +73,7 @@ class UserRequest(_Request):
     exclude: Literal["known", "train+valid", "train", "none"] = Field("known", description="`none` allows repeats.")
 
 
-class ItemRequest(_Request):
+class ItemRequest(ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"item": "50", "k": 10}]})
 
     item: Text
@@ -60,13 +88,17 @@ class Item(BaseModel):
 
 class Answer(BaseModel):
     items: list[Item]
-    basis: Literal["user", "history", "popular", "item"]
+    basis: Basis
     skipped: list[str] = Field(description="The request's unknown item ids.")
+    run: str = Field(description="The name of the run that made the list.")
+    request_id: str = Field(description="It is unique, and finds the answer in the trace.")
 
 
 class Health(BaseModel):
-    status: Literal["ok", "stale"] = Field(description="`stale` if a newer run could not be read.")
+    status: Literal["ok", "stale"] = Field(description="`stale` if a newer run or feed is not being served.")
+    reason: str | None = Field(description="Why the status is `stale`.")
     run: str
+    pinned: bool
     model: str
     users: int
     items: int

@@ -16,7 +16,7 @@ from unicodedata import normalize
 import numpy as np
 
 from recbole_mm.errors import UserError, listing, suggestion
-from recbole_mm.io.numerals import are_codes, are_mostly_numbers, plain_number
+from recbole_mm.io.tables.numerals import are_codes, are_mostly_numbers, plain_number
 
 Cell = str | float | None
 Where = Mapping[str, Any] | str | Iterable[str]

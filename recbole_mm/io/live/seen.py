@@ -25,6 +25,7 @@ class Seen:
     last_time: float | None = None
     early_time: float | None = None  # the first and the last time, were it not for stray dates
     late_time: float | None = None
+    is_complete: bool = True  # False if an earlier release did not keep the times and the repeats
 
     @classmethod
     def of(cls, users: int, items: int, events: int, times: np.ndarray | None) -> Self:
@@ -36,7 +37,7 @@ class Seen:
         return cls(users, items, events, first, last, early, late)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "is_complete"}
 
 
 def seen_by(folder: RunFolder) -> dict[str, Seen]:
@@ -63,6 +64,8 @@ def _derived_from_result(folder: RunFolder) -> dict[str, Seen]:
         if signals.is_file():
             with reading_arrays(signals) as arrays:
                 times = arrays.get(labelled(domain, "histories_times"))
-        events = counts["train"] if times is None else len(times)
-        seen[domain] = Seen.of(counts["users"], counts["items"], events, times)
+        if times is None:
+            seen[domain] = Seen(counts["users"], counts["items"], counts["train"], is_complete=False)
+        else:
+            seen[domain] = Seen.of(counts["users"], counts["items"], len(times), times)
     return seen
