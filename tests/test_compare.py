@@ -139,6 +139,12 @@ def test_two_domains(settings):
     alone = recbole_mm.run("BPR", "a_b", config_dict=settings | {"domain": "target", "seed": 1}, saved=False)
     assert results["target/ndcg@10"]["BPR"] == alone["test_result"]["ndcg@10"]
     assert len(outcome["tests"]) == 8
+    assert "a is the source, and b the target" in outcome["table"]
+    assert "for DisenCDR only the last epoch was validated" in outcome["table"]
+    assert r"\multicolumn{2}{c}{a} & \multicolumn{2}{c}{b}" in Path("out/results.tex").read_text()
+    assert "a_b, b: test accuracy by history" in Path("out/report.html").read_text("utf-8")
+    sizes = pd.read_csv("out/tables/datasets.csv").set_index("domain")
+    assert sizes.loc["b", list(alone["data"])].to_dict() == alone["data"]
 
 
 @pytest.mark.parametrize("protocol", ["recbole", "paper"])
@@ -171,6 +177,13 @@ def test_a_failed_model_is_reported_and_the_rest_go_on(data_path, capsys):
         ("Pop,BPR", {"BPR": {"split_seed": 1}}, "differ in split_seed"),
         ("Pop", {"holdout": "none"}, "a validation split and a test split"),
         ("Pop", {"seed": 1}, "takes seeds"),
+        ("Pop,SASRec", {}, "SASRec cannot run on planted. SASRec needs a dataset that `prepare` has split by time"),
+        ("BPR,ItemKNN", {"second_stage": True}, "ItemKNN has no user and item vectors"),
+        ("Pop,FREEDOM", {"modality_weights": {"audio": 1}}, "FREEDOM cannot run on planted. Setting modality_weights"),
+        ("Pop,BPR", {"BPR": {"train_neg_sample_args": None}}, "needs sampled negatives"),
+        ("Pop,BPR", {"embedding_size": 10**10}, "Lower embedding_size"),
+        ("FREEDOM,BPR", {"nproc": 2}, "BPR is RecBole's"),
+        ("Pop", {"topk": [101]}, "only 100 items"),
     ],
 )
 def test_mistakes_show_before_training(settings, models, given, message):

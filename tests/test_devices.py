@@ -63,7 +63,7 @@ def test_a_run_trains_resumes_scores_again_and_recommends(data_path, model, data
 def test_models_are_compared_on_a_log():
     recbole_mm.prepare(planted.log(), "log", items=planted.titles(), text_encoder="tfidf")
     outcome = recbole_mm.compare("MMBlend,SASRec,OwnItems,SparseEASE", "log", None, {"epochs": 2}, seeds=[1])
-    assert (len(outcome["results"]), outcome["failures"]) == (4, {})
+    assert (len(outcome["results"]), outcome["failures"]) == (5, {})  # MMBlend has a row for its first stage
 
 
 @needs_cuda

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from base64 import b64decode
 from itertools import combinations
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def test_it_makes_every_file_that_the_paper_includes(paper):
     source = (paper.parent / "paper.tex").read_text()
     tables = [line[7:-1] for line in source.splitlines() if line.startswith(r"\input")]
     figures = [line[7:].partition("}")[0] for line in source.splitlines() if line.startswith(r"\chart")]
-    assert (len(tables), len(figures)) == (4, 7)
+    assert (len(tables), len(figures)) == (6, 7)
     for table in tables:
         assert r"\toprule" in (paper.parent / f"{table}.tex").read_text()
         assert len(pd.read_csv(paper.parent / f"{table}.csv"))
@@ -91,6 +92,14 @@ def test_groups_follow_from_the_lists(paper):
                     sizes = lists["item_counts"][lists["positive_items"]]
                 expected.append(values[(low <= sizes) & (sizes <= high)].mean())
             assert mean == pytest.approx(np.mean(expected))
+
+
+def test_a_figure_says_what_it_shows(paper):
+    page = (paper / "report.html").read_text("utf-8")
+    image = page.partition("Comedies: test accuracy by history")[2].partition("base64,")[2].partition('"')[0]
+    sizes = pd.read_csv(paper / "figures/Comedies-history.csv")["size"]
+    for words in ("Test Recall@10", "mean of 2 seeds; bars: ±1 standard deviation", *(f"({n:,})" for n in sizes)):
+        assert words in b64decode(image).decode()
 
 
 def test_only_what_changed_is_trained_and_stale_figures_go(paper, capsys):

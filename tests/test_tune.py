@@ -119,6 +119,7 @@ def test_compare_tunes_a_model_of_the_users_own_and_trains_on_ray(settings, monk
     [best] = Path("out/tuning").rglob("best.yaml")
     assert not list(best.parent.rglob("result.json"))
     here = recbole_mm.compare(["Pop", "Mine"], "planted", [best], **options)
+    assert "Mine was tuned earlier, with 1 trial" in here["table"]
     assert [row["ndcg@20"] for row in here["results"]] == [row["ndcg@20"] for row in outcome["results"]]
 
 

@@ -36,7 +36,8 @@ def result_table(result: dict[str, Any]) -> str:
             lines.append("The second stage is fitted on validation, whose figures are therefore out of fold.")
         if "question" in protocol:
             lines.append(f"Question: {protocol['question']}.")
-            lines += [f"  {name}: {meaning}" for name, meaning in GROUPS.items() if "test_groups" in result]
+            shown = {name for groups in unflattened(result.get("test_groups", {})).values() for name in groups}
+            lines += [f"  {name}: {meaning}" for name, meaning in GROUPS.items() if name in shown]
     elif protocol["holdout"] == "none":
         lines.append("Trained on all the data, so nothing is left to score it on.")
     if doubt := doubt_about_epoch(result):

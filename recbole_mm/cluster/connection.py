@@ -132,8 +132,17 @@ class Cluster(ExitStack):
         self.address, self.cpus, self.gpus = address or "local", cpus_per_trial, gpus_per_trial
         self.node_id = ""  # of the node on which this process, and so the output folder, is
 
+    @property
+    def is_connected(self) -> bool:
+        return bool(self.node_id)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether all its work is done on this machine."""
+        return self.address == "local"
+
     def connect(self) -> Self:
-        if self.node_id:
+        if self.is_connected:
             return self
         if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
             self._start()

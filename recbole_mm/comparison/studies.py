@@ -13,6 +13,8 @@ from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.results import MAIN_STUDY, MISSING, NEW_ITEMS, SENSITIVITY
 from recbole_mm.tuning.shared import Datasets
 
+_NEED_TRAINING_ROWS = ("novelty", "diversity")  # metrics that new items therefore cannot have
+
 
 @dataclass(frozen=True)
 class Change:
@@ -25,7 +27,7 @@ class Change:
 
     def of(self, entry: Entry) -> Entry:
         changed = replace(entry, settings=overridden(entry.settings, self.settings), study=self.study, point=self.point)
-        return replace(changed, notes=(*entry.notes, self.note), ablation_of=entry.label) if self.note else changed
+        return replace(changed, notes=(*entry.notes, self.note), variant_of=entry.label) if self.note else changed
 
 
 def _own(entry: Entry, study: Values, where: str) -> Values:
@@ -42,35 +44,55 @@ def _ablations(entry: Entry, datasets: Datasets) -> Iterator[Change]:
     modalities = datasets.get(settings).modalities() if model.takes_content else {}
     names = [name for name, modality in modalities.items() if modality.vectors is not None or not model.needs_vectors]
     unweighted = {"modality_weights": None} if "modality_weights" in settings else {}
-    for name in names if len(names) > 1 else ():
-        yield Change({"modalities": [name], **unweighted}, note=f"{name} only")
+    if len(names) > 1:
+        for name in names:
+            yield Change({"modalities": [name], **unweighted}, note=f"{name} only")
     if names:
         yield Change({"shuffle_modalities": True}, note="shuffled features")
 
 
-def _changes(entry: Entry, experiment: Experiment) -> Iterator[Change]:
-    model = entry.settings["model"]
+def _variants(entry: Entry, experiment: Experiment) -> Iterator[Change]:
     for name, variant in experiment.variants.items():
-        if variant["model"] == model:
+        if variant["model"] == entry.settings["model"]:
             yield Change(entry.checked(_own(entry, variant, f"The variant {name!r}")), note=name)
-    for sweep in (_own(entry, sweep, "sensitivity") for sweep in experiment.sensitivity if sweep["model"] == model):
-        for point in (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())):
-            yield Change(entry.checked(point), f"{SENSITIVITY} {model} {' '.join(sweep)}", point)
-    if experiment.new_items:
-        arguments = entry.settings["eval_args"] | {"split": "auto", "mode": "full"}
-        split = {"new_item_share": experiment.new_items, "protocol": "paper", "eval_args": arguments}
-        # These two read training rows, which new items lack.
-        metrics = [name for name in entry.settings["metrics"] if name.lower() not in ("novelty", "diversity")]
-        yield Change(entry.checked(split | {"metrics": metrics}), NEW_ITEMS)
+
+
+def _sweeps(entry: Entry, experiment: Experiment) -> Iterator[Change]:
+    model = entry.settings["model"]
+    for sweep in experiment.sensitivity:
+        if sweep["model"] == model:
+            ranges = _own(entry, sweep, "sensitivity")
+            for values in itertools.product(*ranges.values()):
+                point = dict(zip(ranges, values, strict=True))
+                yield Change(entry.checked(point), f"{SENSITIVITY} {model} {' '.join(ranges)}", point)
+
+
+def _on_new_items(entry: Entry, share: float) -> Change:
+    arguments = entry.settings["eval_args"] | {"split": "auto", "mode": "full"}
+    metrics = [name for name in entry.settings["metrics"] if name.lower() not in _NEED_TRAINING_ROWS]
+    settings = {"new_item_share": share, "protocol": "paper", "eval_args": arguments, "metrics": metrics}
+    return Change(entry.checked(settings), NEW_ITEMS)
+
+
+def _missing_modalities(entry: Entry, experiment: Experiment) -> Iterator[Change]:
+    """A model that takes no content has the same run at every share."""
     for modality, shares in experiment.missing_modalities.items():
         for share in (0, *shares):
-            lost = {"missing_modalities": {modality: share}} if share and entry.config.model_class.takes_content else {}
+            is_affected = share > 0 and entry.config.model_class.takes_content
+            lost = {"missing_modalities": {modality: share}} if is_affected else {}
             yield Change(entry.checked(lost), f"{MISSING} {modality}", {f"share of items without {modality}": share})
 
 
 def changes_of(entry: Entry, experiment: Experiment, datasets: Datasets) -> list[Change]:
-    """All of them, checked and with their data read, so that a mistake shows before anything is trained."""
-    changes = [Change({}), *(_ablations(entry, datasets) if experiment.ablate else ()), *_changes(entry, experiment)]
+    """The model's own run and all further ones, checked and with their data read, so that a mistake shows."""
+    changes = [Change({})]
+    if experiment.ablate:
+        changes += _ablations(entry, datasets)
+    changes += _variants(entry, experiment)
+    changes += _sweeps(entry, experiment)
+    if experiment.new_items:
+        changes.append(_on_new_items(entry, experiment.new_items))
+    changes += _missing_modalities(entry, experiment)
     for change in changes:
         datasets.get(change.of(entry).settings)
     return changes

@@ -52,6 +52,12 @@ def _assist(
         distributed.leave()
 
 
+def check_nproc(config: RunConfig) -> None:
+    count, model = config["nproc"], config["model"]
+    if count > 1 and not registry.is_ours(model):
+        raise UserError(f"Setting nproc={count}: {model} is RecBole's. Use recbole.quick_start.run for it.")
+
+
 @contextmanager
 def assisted(config: RunConfig, last: Path | None) -> Iterator[RunConfig]:
     """Start the other processes, from the checkpoint `last` if there is one, and yield the config of the first."""
@@ -59,8 +65,7 @@ def assisted(config: RunConfig, last: Path | None) -> Iterator[RunConfig]:
     if count == 1:
         yield config
         return
-    if not registry.is_ours(config["model"]):
-        raise UserError(f"Setting nproc={count}: {config['model']} is RecBole's. Use recbole.quick_start.run for it.")
+    check_nproc(config)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         group = {"ip": "127.0.0.1", "port": probe.getsockname()[1], "world_size": count, "offset": 0}
     context, threads = multiprocessing.get_context("spawn"), torch.get_num_threads()

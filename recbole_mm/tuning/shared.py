@@ -13,8 +13,8 @@ from recbole_mm.datasets.two_domains import Domains, open_dataset
 from recbole_mm.errors import UserError
 from recbole_mm.io.cache import digest
 from recbole_mm.runs.conduct import stages
-from recbole_mm.runs.source import source_digest
 from recbole_mm.training.logs import silenced
+from recbole_mm.tuning.source import source_digest
 
 OF_CONTENT = ("modalities", "shuffle_modalities", "missing_modalities")  # the tunable settings that a dataset reads
 

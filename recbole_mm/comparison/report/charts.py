@@ -1,34 +1,18 @@
-"""Figures of one column's width, whose lines differ by marker and dash as well as by colour."""
+"""The figures of a comparison: which there are, and what each one shows."""
 
-import io
 import re
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-import matplotlib
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from recbole_mm.comparison.report import groups
+from recbole_mm.comparison.report.drawing import Curves, Draw, HeatMap, Lines, Points, Styles, line_styles, rendered
 from recbole_mm.comparison.report.layout import metric_name
-from recbole_mm.comparison.report.scores import Run, along_axes, results_table, split_by
-from recbole_mm.io.escaping import plain
+from recbole_mm.comparison.report.runs import FIRST_STAGE, Run, by_dataset, by_title, split_by, titles
+from recbole_mm.comparison.report.scores import along_axes, parts_of, results_table
+from recbole_mm.comparison.report.standing import Standing
 from recbole_mm.io.results import MAIN_STUDY, MISSING, SENSITIVITY
-
-_WIDTH, _HEIGHT = 3.33, 2.0  # in inches
-_LOOK: Any = {"font.size": 8, "axes.labelsize": 8, "legend.fontsize": 7, "xtick.labelsize": 7, "ytick.labelsize": 7}
-_LOOK |= {"text.parse_math": False, "pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "fixed"}
-_LOOK |= {"axes.spines.top": False, "axes.spines.right": False, "lines.linewidth": 1, "lines.markersize": 4}
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777")
-_MARKERS, _DASHES = "s^Dv<>PXph*", ("--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
-
-Styles = Mapping[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -40,133 +24,110 @@ class Chart:
     svg: bytes
 
 
-def _styles(labels: list[str], reference: str) -> Styles:
-    others = {
-        label: {"color": _COLOURS[n % 7], "marker": _MARKERS[n % 11], "linestyle": _DASHES[n % 4], "mfc": "white"}
-        for n, label in enumerate(label for label in labels if label != reference)
-    }
-    return others | {reference: {"color": "black", "marker": "o", "linestyle": "-", "zorder": 3}}
+def _chart(name: str, title: str, note: str, numbers: pd.DataFrame, draw: Draw) -> Chart:
+    return Chart(re.sub(r"[\W_]+", "-", name).strip("-"), title, numbers, *rendered(draw, numbers, note))
 
 
-def _chart(name: str, title: str, numbers: pd.DataFrame, draw: Any) -> Chart:
-    with matplotlib.rc_context(_LOOK), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure((_WIDTH, _HEIGHT), layout="constrained")
-        draw(figure.add_subplot(), numbers)
-        handles = {line.get_gid(): line for line in figure.axes[0].lines if line.get_gid()}
-        if len(handles) > 1:
-            across = max(1, min(len(handles), 58 // (max(map(len, map(str, handles))) + 5)))
-            figure.set_figheight(_HEIGHT + 0.15 * -(-len(handles) // across))
-            names = [plain(label) for label in handles]
-            figure.legend(
-                handles.values(), names, loc="outside lower center", ncols=across, frameon=False, columnspacing=1
-            )
-        for line in handles.values():
-            line.set_gid(None)
-        pdf, svg = io.BytesIO(), io.BytesIO()
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Chart(re.sub(r"[\W_]+", "-", name).strip("-"), title, numbers, pdf.getvalue(), svg.getvalue())
+@dataclass(frozen=True)
+class _Study:
+    """The figures of one study on one dataset."""
 
+    runs: list[Run]
+    styles: Styles
 
-def _lines(styles: Styles, x: str, x_title: str, y_title: str, axes: Axes, numbers: pd.DataFrame) -> None:
-    """The values of `x` are evenly spaced. Bars give the deviation over seeds."""
-    places = {value: place for place, value in enumerate(dict.fromkeys(numbers[x]))}
-    for label, rows in numbers.groupby("model", sort=False):
-        at, style = rows[x].map(places), styles[label]
-        axes.errorbar(at, rows["mean"], rows["std"].fillna(0), fmt="none", ecolor=style["color"], elinewidth=0.6)
-        axes.plot(at, rows["mean"], gid=label, **style)
-    axes.set_xticks(list(places.values()), list(places), rotation=30 * (sum(map(len, places)) > 42))
-    axes.set(xlabel=x_title, ylabel=y_title)
-    axes.grid(axis="y", linewidth=0.3)
+    @property
+    def dataset(self) -> str:
+        return self.runs[0].dataset
 
+    @property
+    def metric(self) -> str:
+        return self.runs[0].metric
 
-def _heat_map(x: str, y: str, title: str, axes: Axes, numbers: pd.DataFrame) -> None:
-    grid = numbers.pivot(index=y, columns=x, values="mean").reindex(
-        index=numbers[y].unique(), columns=numbers[x].unique()
-    )
-    mesh = axes.pcolormesh(grid.to_numpy(), cmap="Blues")
-    for (row, column), value in np.ndenumerate(grid.to_numpy()) if grid.shape[1] <= 6 else ():
-        colour = "white" if np.asarray(mesh.norm(value)) > 0.6 else "black"
-        axes.text(column + 0.5, row + 0.5, f"{value:.4f}", ha="center", va="center", color=colour, fontsize=7)
-    axes.set_xticks(np.arange(grid.shape[1]) + 0.5, grid.columns)
-    axes.set_yticks(np.arange(grid.shape[0]) + 0.5, grid.index)
-    axes.set(xlabel=x, ylabel=y)
-    bar = axes.figure.colorbar(mesh, label=title, ticks=MaxNLocator(4))
-    if bar.solids:
-        bar.solids.set(rasterized=False, edgecolor="face")
+    @property
+    def n_seeds(self) -> int:
+        return len({run.seed for run in self.runs})
 
+    @property
+    def seeds(self) -> str:
+        return f"mean of {self.n_seeds} seeds" if self.n_seeds > 1 else "one seed"
 
-def _curves(styles: Styles, title: str, axes: Axes, numbers: pd.DataFrame) -> None:
-    """A model that is fitted in one step is a level."""
-    for (label, _), rows in numbers.groupby(["model", "domain"], sort=False):
-        epochs = rows["epoch"] if len(rows) > 1 else [1, numbers["epoch"].max()]
-        scores = np.broadcast_to(rows["score"], len(epochs))
-        axes.plot(epochs, scores, gid=label, markevery=max(1, len(epochs) // 5), **styles[label])
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set(xlabel="Epoch", ylabel=f"Validation {title}")
+    @property
+    def bars(self) -> str:
+        return f"{self.seeds}; bars: ±1 standard deviation" if self.n_seeds > 1 else self.seeds
 
+    def _for_each_domain(self, name: str, title: str, note: str, numbers: pd.DataFrame, draw: Draw) -> Iterator[Chart]:
+        for domain, rows in numbers.groupby("domain", sort=False):
+            place = f"{self.dataset}, {self.runs[0].domains[domain].name}" if domain else self.dataset
+            yield _chart(f"{self.dataset} {name} {domain}", f"{place}: {title}", f"{place}: {note}", rows, draw)
 
-def _points(styles: Styles, title: str, axes: Axes, numbers: pd.DataFrame) -> None:
-    for label, rows in numbers.groupby("model", sort=False):
-        axes.plot(rows["seconds"].clip(lower=0.01), rows["score"], gid=label, **styles[label])[0].set_linestyle("none")
-    axes.set(xscale="log", xlabel="Seconds of training to the chosen epoch", ylabel=title)
-    axes.xaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:g}"), minor_formatter=NullFormatter())
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-
-
-def _by_domain(name: str, title: str, numbers: pd.DataFrame, draw: Any) -> Iterator[Chart]:
-    for domain, rows in numbers.groupby("domain", sort=False):
-        yield _chart(f"{name} {domain}", f"{title}, {domain} domain" if domain else title, rows, draw)
-
-
-def _of_models(dataset: str, runs: list[Run], styles: Styles) -> Iterator[Chart]:
-    metric, results = runs[0].metric, results_table(runs)
-    curves = pd.DataFrame(
-        {"model": run.label, "domain": run.domain or "", "epoch": epoch["epoch"], "score": epoch["valid_score"]}
-        for run in runs
-        if run.result["seed"] == runs[0].result["seed"]
-        for epoch in run.result["epochs"]
-        if "valid_score" in epoch
-    )
-    draw: Any = partial(_curves, styles, metric_name(metric))
-    yield _chart(f"{dataset} curves", f"{dataset}: learning curves of the first seed", curves, draw)
-    times = pd.concat(
-        results[["model", "seed"]].assign(
-            domain=name.rpartition("/")[0], seconds=results["train_seconds"], score=results[name]
+    def learning_curves(self) -> Chart:
+        """A second stage is fitted after training, so it has no curve."""
+        seed = self.runs[0].seed
+        curves = pd.DataFrame(
+            {
+                "model": run.title,
+                "domain": run.only_domain or "",
+                "epoch": epoch["epoch"],
+                "score": epoch["valid_score"],
+            }
+            for run in self.runs
+            if run.seed == seed and not run.has_second_stage
+            for epoch in run.result["epochs"]
+            if "valid_score" in epoch
         )
-        for name in results
-        if name.rpartition("/")[2] == metric
-    )
-    draw = partial(_points, styles, metric_name(metric))
-    yield from _by_domain(f"{dataset} time", f"{dataset}: accuracy against training time", times, draw)
-    metric = groups.metric_of_groups(runs[0])
-    for kind, group, x_title, y_title in (
-        ("history", groups.by_history, "Training items of the user", metric_name(metric)),
-        (
-            "popularity",
-            groups.by_popularity,
-            "Training users of the item",
-            f"Share found in the top {metric.partition('@')[2]}",
-        ),
-    ):
-        draw = partial(_lines, styles, "group", x_title, y_title)
-        yield from _by_domain(f"{dataset} {kind}", f"{dataset}: accuracy by {kind}", groups.grouped(runs, group), draw)
+        draw, note = Curves(self.styles, f"Validation {metric_name(self.metric)}"), f"{self.dataset}: seed {seed}"
+        if len(self.runs[0].domains) > 1:
+            note += "; the mean of both domains, or a line for each that a model learns alone"
+        return _chart(f"{self.dataset} curves", f"{self.dataset}: learning curves", note, curves, draw)
+
+    def against_time(self) -> Iterator[Chart]:
+        results = results_table(self.runs)
+        points = pd.concat(
+            results[["model", "seed"]].assign(
+                domain=column.rpartition("/")[0], seconds=results["train_seconds"], score=results[column]
+            )
+            for column in results
+            if parts_of(column)[1] == self.metric
+        )
+        draw, note = Points(self.styles, f"Test {metric_name(self.metric)}"), "a point a seed, at its chosen epoch"
+        return self._for_each_domain("time", "test accuracy against training time", note, points, draw)
+
+    def by_history(self) -> Iterator[Chart]:
+        y_title = f"Test {metric_name(groups.metric_of_groups(self.runs[0]))}"
+        draw = Lines(self.styles, "group", "Training items of the user (test lists in the group)", y_title)
+        numbers = groups.grouped(self.runs, groups.by_history)
+        return self._for_each_domain("history", "test accuracy by history", self.bars, numbers, draw)
+
+    def by_popularity(self) -> Iterator[Chart]:
+        y_title = f"Test: share found in top {groups.metric_of_groups(self.runs[0]).partition('@')[2]}"
+        draw = Lines(self.styles, "group", "Training users of the item (test rows in the group)", y_title)
+        numbers = groups.grouped(self.runs, groups.by_popularity)
+        return self._for_each_domain("popularity", "test accuracy by popularity", self.bars, numbers, draw)
+
+    def sweep(self) -> Iterator[Chart]:
+        """One setting gives a line a model, and two give a heat map a model."""
+        study, axes, y_title = self.runs[0].study, list(self.runs[0].point), f"Test {metric_name(self.metric)}"
+        if len(axes) == 1:
+            draw, title = Lines(self.styles, axes[0], axes[0], y_title), f"test accuracy by {axes[0]}"
+            yield from self._for_each_domain(study, title, self.bars, along_axes(self.runs), draw)
+            return
+        for model, own in by_title(self.runs).items():
+            name = " ".join([study, *own[0].notes, FIRST_STAGE if own[0].stages == FIRST_STAGE else ""])
+            title, heat_map = f"{model} by {' and '.join(axes)}", HeatMap(axes[0], axes[1], y_title)
+            yield from self._for_each_domain(name, title, f"{model}, {self.seeds}", along_axes(own), heat_map)
 
 
-def charts(runs: list[Run], references: Mapping[str, str]) -> Iterator[Chart]:
-    runs = [run for run in runs if not run.ablation_of]
-    labels = list(dict.fromkeys(run.label for run in runs))
-    for dataset, reference in references.items():
-        styles = _styles(labels, reference)
-        for study, own in split_by([run for run in runs if run.dataset == dataset], lambda run: run.study).items():
-            if study == MAIN_STUDY:
-                yield from _of_models(dataset, own, styles)
-            elif study.startswith((SENSITIVITY, MISSING)):
-                (x, *y), metric, numbers = own[0].point, metric_name(own[0].metric), along_axes(own)
-                for model, rows in numbers.groupby("model", sort=False) if y else [("", numbers)]:
-                    draw = partial(_heat_map, x, y[0], metric) if y else partial(_lines, styles, x, x, metric)
-                    title = f"{dataset}: {model or 'accuracy'} by {' and '.join([x, *y])}"
-                    yield from _by_domain(
-                        f"{dataset} {study} {'joined' * model.endswith('(joined)')}", title, rows, draw
-                    )
+def charts(runs: list[Run], standing: Standing) -> Iterator[Chart]:
+    runs = [run for run in runs if not run.variant_of]
+    for dataset, of_dataset in by_dataset(runs).items():
+        references = [run.title for run in standing.references.values() if run.dataset == dataset]
+        styles = line_styles(titles(runs), references[0] if references else "")
+        for name, own in split_by(of_dataset, lambda run: run.study).items():
+            study = _Study(own, styles)
+            if name == MAIN_STUDY:
+                yield study.learning_curves()
+                yield from study.against_time()
+                yield from study.by_history()
+                yield from study.by_popularity()
+            elif name.startswith((SENSITIVITY, MISSING)):
+                yield from study.sweep()

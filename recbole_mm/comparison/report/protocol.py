@@ -1,43 +1,84 @@
 """How a comparison's figures were made, in words."""
 
-from typing import Any
+from recbole_mm.comparison.report.runs import Run, Tuning, split_by
+from recbole_mm.comparison.report.tables import counts_of
+from recbole_mm.io.domains import PAIR
+from recbole_mm.io.results import doubt_about_epoch
 
-from recbole_mm.comparison.report.scores import Run
-from recbole_mm.io.domains import MAIN, unflattened
-from recbole_mm.io.results import GROUPS, doubt_about_epoch
+
+def _sizes(runs: list[Run]) -> str:
+    parts = []
+    for domain, counts in counts_of(runs).items():
+        name = runs[0].domains[domain].name
+        sizes = (
+            f"{counts['users']:,} users, {counts['items']:,} items, "
+            f"{counts['train']:,} / {counts['valid']:,} / {counts['test']:,} train / valid / test"
+        )
+        parts.append(f"{name}: {sizes}" if name else sizes)
+    return "; ".join(parts)
 
 
-def _counts(data: dict[str, Any]) -> str:
+def _tuning(models: dict[str, Tuning]) -> str:
+    """It says "none" only if no model has any setting but its defaults."""
+    parts = []
+    if any(tuning.trials for tuning in models.values()):
+        budgets = ", ".join(f"{model} {tuning.trials}" for model, tuning in models.items())
+        parts.append(f"on validation only; trials: {budgets}")
+    parts += [f"{model} was tuned earlier, {tuning.earlier}" for model, tuning in models.items() if tuning.earlier]
+    first, *others = models.values()
+    common = [setting for setting in first.given if all(setting in other.given for other in others)]
+    if common:
+        parts.append(f"given to all models: {', '.join(common)}")
+    for model, tuning in models.items():
+        if own := [setting for setting in tuning.given if setting not in common]:
+            parts.append(f"given to {model}: {', '.join(own)}")
+    return "; ".join([*parts, "all else is default"]) if parts else "none; every model has its defaults"
+
+
+def _domains(runs: list[Run]) -> str:
+    source, target = (runs[0].domains[domain].name for domain in PAIR)
+    parts = [] if (source, target) == PAIR else [f"{source} is the source, and {target} the target"]
+    if any(run.only_domain for run in runs):
+        parts.append("a single-domain model is trained on each domain alone")
+    if any("joined" in run.notes for run in runs):
+        parts.append("(joined) marks a single-domain model that is trained on both")
+    return "; ".join(parts)
+
+
+def _second_stage(runs: list[Run]) -> str:
+    having = dict.fromkeys(run.entry for run in runs if run.has_second_stage)
+    if not having:
+        return ""
+    lacking = [run.entry for run in runs if run.entry not in having]
+    if not lacking:
+        return "every model has one; rows marked (first stage) leave it out"
+    return f"only {', '.join(having)}; the other models are compared with the first stage alone"
+
+
+def _convergence(runs: list[Run]) -> str:
+    by_doubt = split_by(runs, lambda run: doubt_about_epoch(run.result))
     return "; ".join(
-        f"{'' if domain == MAIN else f'{domain}: '}{part['users']:,} users, {part['items']:,} items, "
-        f"{part['train']:,} / {part['valid']:,} / {part['test']:,} train / valid / test"
-        for domain, part in unflattened(data).items()
+        f"for {', '.join(dict.fromkeys(run.entry for run in own))} {doubt}" for doubt, own in by_doubt.items() if doubt
     )
 
 
 def describe(runs: list[Run]) -> dict[str, str]:
     """For the runs on one dataset."""
-    whole = next((run for run in runs if not run.domain), runs[0]).result
-    rules = whole["protocol"]
-    seeds = ", ".join(map(str, dict.fromkeys(run.result["seed"] for run in runs)))
-    trials = {run.label: run.trials for run in runs if not run.ablation_of}
-    budgets = ", ".join(f"{label} {count}" for label, count in trials.items())
-    seeded = "" if rules["name"] == "time" else f" (split_seed {rules['split_seed']})"
+    rules = next((run for run in runs if not run.only_domain), runs[0]).result["protocol"]
+    models = [run for run in runs if not run.variant_of] or runs
+    seeded = "" if runs[0].is_on_a_log else f" (split_seed {rules['split_seed']})"
+    spaces = {run.entry: run.tuning.space for run in models if run.tuning.space}
     lines = {
-        "Dataset": f"{runs[0].dataset} ({_counts(whole['data'])})",
+        "Dataset": f"{runs[0].dataset} ({_sizes(runs)})",
+        "Domains": _domains(runs) if len(runs[0].domains) > 1 else "",
         "Split": f"{rules['split']}{seeded}, the same for every model and seed",
+        "Question": rules.get("question", ""),
         "Candidates": f"{rules['candidates']}; masked at test: {rules['masked']} (protocol '{rules['name']}')",
         "Selection": f"epoch chosen by {rules['selected_by']}; each run is scored once on test",
-        "Tuning": f"on validation only; trials: {budgets}" if any(trials.values()) else "none in this comparison",
-        "Seeds": seeds,
+        "Second stage": _second_stage(models),
+        "Tuning": _tuning({run.entry: run.tuning for run in models}),
+        "Search spaces": ". ".join(f"{model}: {space}" for model, space in spaces.items()),
+        "Seeds": ", ".join(dict.fromkeys(str(run.seed) for run in runs)),
+        "Convergence": _convergence(runs),
     }
-    if spaces := {run.label: run.space for run in runs if run.space and not run.ablation_of}:
-        lines["Search spaces"] = ". ".join(f"{label}: {space}" for label, space in spaces.items())
-    if any(run.domain for run in runs):
-        lines["Domains"] = "a single-domain model is trained on each domain alone; (joined) marks one trained on both"
-    if "question" in rules:
-        lines["Question"] = rules["question"]
-        lines["Groups"] = ". ".join(f"{name}: {meaning}" for name, meaning in GROUPS.items())
-    if doubts := dict.fromkeys(f"for {run.label} {text}" for run in runs if (text := doubt_about_epoch(run.result))):
-        lines["Convergence"] = "; ".join(doubts)
-    return lines
+    return {name: text for name, text in lines.items() if text}

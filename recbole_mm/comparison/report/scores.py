@@ -1,93 +1,88 @@
-"""The finished runs of a comparison, as tables of numbers."""
+"""The finished runs of a comparison, as tables of numbers. Their column `model` holds a row's title."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from recbole_mm.io.domains import columns, labelled, unflattened
+from recbole_mm.comparison.report.runs import FIRST_STAGE, Run
+from recbole_mm.io.domains import MAIN, labelled
 from recbole_mm.io.files import read_json
-from recbole_mm.io.run_folder import RunFolder, reading_arrays
 
-_LIST_ARRAYS = ("users", "items", "hits", "positive_offsets", "positive_items", "item_counts", "history_lengths")
+COVERAGE, POPULAR_SHARE = "coverage", "popular_share"
+MOST_POPULAR = 0.01  # the share of the items that count as the most popular
 
-
-@dataclass(frozen=True)
-class Run:
-    dataset: str
-    label: str  # its row in the table
-    domain: str | None  # "source" or "target" if it saw only that one of two
-    ablation_of: str | None
-    study: str
-    point: Mapping[str, Any]  # its place on the study's axes
-    changed: dict[str, Any]  # the settings of model and training that are not defaults
-    trials: int  # with which it was tuned
-    space: str  # in which it was tuned
-    folder: RunFolder
-    result: dict[str, Any]
-
-    def _named(self, domain: str) -> str:
-        return self.domain or domain
-
-    @property
-    def scores(self) -> dict[str, float]:
-        return columns({self._named(name): part for name, part in unflattened(self.result["test_result"]).items()})
-
-    @property
-    def metric(self) -> str:
-        """The one that chose the epoch."""
-        return self.result["protocol"]["selected_by"].removeprefix("validation ")
-
-    @property
-    def group_scores(self) -> dict[str, float]:
-        """For a log, the deciding metric in each group of its test period."""
-        metric = self.metric
-        by_domain = unflattened(self.result["test_groups"]) if "test_groups" in self.result else {}
-        named = {self._named(domain): groups for domain, groups in by_domain.items()}
-        return {f"{name} {metric}": metrics[metric] for name, metrics in columns(named).items() if metrics}
-
-    @property
-    def train_seconds(self) -> float:
-        """Building the model, and training it up to the chosen epoch."""
-        seconds = self.result["seconds"]
-        return seconds["build"] + sum(seconds["train_epochs"][: self.result["best_epoch"]])
-
-    def lists(self) -> dict[str, dict[str, np.ndarray]]:
-        """The ranked test lists of each domain, under the prefix of that domain's columns."""
-        with reading_arrays(self.folder.test_ranks) as arrays:
-            return {
-                labelled(self._named(domain), ""): {name: arrays[labelled(domain, name)] for name in _LIST_ARRAYS}
-                for domain in unflattened(self.result["test_result"])
-            }
+_MEGABYTE = 1e6
 
 
-def split_by(runs: list[Run], key: Callable[[Run], str]) -> dict[str, list[Run]]:
-    return {name: [run for run in runs if key(run) == name] for name in dict.fromkeys(map(key, runs))}
+def parts_of(column: str) -> tuple[str, str]:
+    """The domain and the rest of a column such as "target/recall@20"."""
+    domain, _, rest = column.rpartition("/")
+    return domain or MAIN, rest
+
+
+def cutoff_of(run: Run) -> int:
+    """The length of the lists that the deciding metric reads."""
+    _, _, cutoff = run.metric.partition("@")
+    return int(cutoff) if cutoff else next(iter(run.lists().values()))["items"].shape[1]
+
+
+def breadth(run: Run) -> dict[str, float]:
+    """On a log: the share of the items that some test list holds, and the most popular items' share of all places."""
+    if not run.is_on_a_log:
+        return {}
+    found, k = {}, cutoff_of(run)
+    for domain, lists in run.lists().items():
+        listed = lists["items"][:, :k]
+        listed, users_of_item = listed[listed > 0], lists["item_counts"][1:]  # number 0 is padding
+        n_popular = max(1, round(MOST_POPULAR * len(users_of_item)))
+        most_popular = 1 + np.argsort(-users_of_item, stable=True)[:n_popular]
+        found[labelled(domain, f"{COVERAGE}@{k}")] = len(np.unique(listed)) / len(users_of_item)
+        found[labelled(domain, f"{POPULAR_SHARE}@{k}")] = float(np.isin(listed, most_popular).mean())
+    return found
+
+
+def is_breadth(column: str) -> bool:
+    return parts_of(column)[1].partition("@")[0] in (COVERAGE, POPULAR_SHARE)
+
+
+def _by_domain(columns: Iterable[str]) -> list[str]:
+    return sorted(dict.fromkeys(columns), key=lambda column: parts_of(column)[0])
+
+
+def metric_columns(runs: list[Run]) -> list[str]:
+    """The test metrics, and after each domain's the `breadth` of its lists."""
+    return _by_domain([column for run in runs for column in (*run.scores, *breadth(run))])
+
+
+def group_columns(runs: list[Run]) -> list[str]:
+    return _by_domain(column for run in runs for column in run.group_scores)
 
 
 def results_table(runs: list[Run]) -> pd.DataFrame:
     """One row a dataset, model and seed. A model that is trained once a domain has two runs in its row."""
     rows = pd.DataFrame(
-        {"dataset": run.dataset, "model": run.label, "seed": run.result["seed"], **run.scores, **run.group_scores}
-        | {"valid_score": run.result["best_valid_score"], "train_seconds": round(run.train_seconds, 3)}
-        | {"run": f"{run.folder.path.parent.name}/{run.folder.path.name}"}
+        {
+            "dataset": run.dataset,
+            "model": run.title,
+            "seed": run.seed,
+            **run.scores,
+            **run.group_scores,
+            **breadth(run),
+            "valid_score": run.valid_score,
+            "train_seconds": round(run.train_seconds, 3),
+            "run": f"{run.folder.path.parent.name}/{run.folder.path.name}",
+        }
         for run in runs
     )
-    rules = dict.fromkeys(metric_columns(runs) + group_columns(runs), "first") | {
-        "valid_score": "mean",
-        "train_seconds": "sum",
-    }
-    return rows.groupby(["dataset", "model", "seed"], sort=False).agg(rules | {"run": " ".join}).reset_index()
+    scores = sorted(metric_columns(runs) + group_columns(runs), key=is_breadth)
+    rules = {**dict.fromkeys(scores, "first"), "valid_score": "mean", "train_seconds": "sum", "run": " ".join}
+    return rows.groupby(["dataset", "model", "seed"], sort=False).agg(rules).reset_index()
 
 
-def metric_columns(runs: list[Run]) -> list[str]:
-    return sorted(dict.fromkeys(name for run in runs for name in run.scores), key=lambda name: name.rpartition("/")[0])
-
-
-def group_columns(runs: list[Run]) -> list[str]:
-    return list(dict.fromkeys(name for run in runs for name in run.group_scores))
+def _peak_megabytes(run: Run) -> float:
+    """The peak is measured over a whole run, so that of a first stage alone is not known."""
+    return np.nan if run.stages == FIRST_STAGE else max(read_json(run.folder.memory).values()) / _MEGABYTE
 
 
 def efficiency(runs: list[Run]) -> pd.DataFrame:
@@ -95,28 +90,39 @@ def efficiency(runs: list[Run]) -> pd.DataFrame:
     rows = pd.DataFrame(
         {
             "dataset": run.dataset,
-            "model": run.label,
-            "seed": run.result["seed"],
+            "model": run.title,
+            "seed": run.seed,
             "seconds to best": run.train_seconds,
             "seconds an epoch": np.median(run.result["seconds"]["train_epochs"]),
-            "peak MB": max(read_json(run.folder.memory).values()) / 1e6,
+            "peak MB": _peak_megabytes(run),
             "parameters": run.result["trained_parameters"],
         }
         for run in runs
     )
-    rules = dict.fromkeys(rows.columns[3:], "sum") | {"peak MB": "max"}
-    by_seed = rows.groupby(["dataset", "model", "seed"], sort=False).agg(rules)
-    # A process's first run also holds the libraries that it imports.
-    return by_seed.groupby(level=[0, 1], sort=False).agg(dict.fromkeys(rules, "mean") | {"peak MB": "min"})
+    over_domains = {"seconds to best": "sum", "seconds an epoch": "sum", "peak MB": "max", "parameters": "sum"}
+    # The least peak, because a process's first run also holds the libraries that it imports.
+    over_seeds = dict.fromkeys(over_domains, "mean") | {"peak MB": "min"}
+    by_seed = rows.groupby(["dataset", "model", "seed"], sort=False).agg(over_domains)
+    return by_seed.groupby(["dataset", "model"], sort=False).agg(over_seeds)
 
 
 def along_axes(runs: list[Run]) -> pd.DataFrame:
     """For the runs of one study on one dataset, the deciding metric at each point, with its deviation over seeds."""
     rows = pd.DataFrame(
-        {"domain": column.rpartition("/")[0], "model": run.label, "score": score}
+        {"domain": column.rpartition("/")[0], "model": run.title, "score": score}
         | {name: str(value) for name, value in run.point.items()}
         for run in runs
         for column, score in run.scores.items()
-        if column.rpartition("/")[2] == run.metric
+        if parts_of(column)[1] == run.metric
     )
     return rows.groupby(["domain", "model", *runs[0].point], sort=False)["score"].agg(["mean", "std"]).reset_index()
+
+
+def for_a_file(numbers: pd.DataFrame, runs: list[Run]) -> pd.DataFrame:
+    """With each row's `label` in place of its title, and a last column that says whether it has a second stage."""
+    if "model" not in numbers:
+        return numbers
+    labels = {run.title: run.label for run in runs}
+    two_stages = {run.title for run in runs if run.has_second_stage}
+    named = {column: numbers[column].replace(labels) for column in ("model", "against") if column in numbers}
+    return numbers.assign(**named, second_stage=numbers["model"].isin(two_stages))
