@@ -38,17 +38,27 @@ class Takings:
     """When each user took each item. `events` has the columns `user`, `item` and `time`."""
 
     def __init__(self, events: pd.DataFrame) -> None:
-        self._times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for user, item, time in events.sort_values("time")[["user", "item", "time"]].itertuples(index=False):
-            self._times[user][item].append(time)
+        events = events.sort_values("time")
+        self._items, self._times = events["item"].to_numpy(object), events["time"].to_numpy()
+        self._rows_of = events.groupby("user", observed=True).indices
+        self._by_user: dict[str, dict[str, list[float]]] = {}
+
+    def _times_by_item(self, user: str) -> dict[str, list[float]]:
+        """Made when a user is first met, since most users of a long export are not in the trace."""
+        if user not in self._by_user:
+            times = self._by_user[user] = defaultdict(list)
+            for row in self._rows_of.get(user, ()):
+                times[self._items[row]].append(self._times[row])
+        return self._by_user[user]
 
     def count(self, user: str, items: list[str], start: float, end: float) -> int:
         """How many of `items` the user took from `start` to `end`."""
-        own, n_taken = self._times.get(user, {}), 0
+        own, n_taken = self._times_by_item(user), 0
         for item in items:
             if times := own.get(item):
                 first = bisect_left(times, start)
-                n_taken += first < len(times) and times[first] <= end
+                if first < len(times) and times[first] <= end:
+                    n_taken += 1
         return n_taken
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PrivateAttr, StrictInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, PrivateAttr, StrictInt
 
 MAX_K = 1000
 MAX_HISTORY = 10_000
@@ -11,11 +11,19 @@ MAX_FILTER = 100_000
 MAX_COLUMNS = 20
 MAX_TEXT = 1000
 
+
+def _unchanged(values: list[Any]) -> list[Any]:
+    return values
+
+
+# pydantic keeps all other threads waiting until it calls Python, so it is made to after each long list.
+_LET_OTHERS_RUN = AfterValidator(_unchanged)
+
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 # Each list stops at its first fault, since describing 100,000 of them would take a second.
-Ids = Annotated[list[str], Field(max_length=MAX_FILTER, fail_fast=True)]
+Ids = Annotated[list[str], Field(max_length=MAX_FILTER, fail_fast=True), _LET_OTHERS_RUN]
 Value = Annotated[str, Field(max_length=MAX_TEXT, strict=True)] | bool | StrictInt | FiniteFloat | None
-Values = Value | Annotated[list[Value], Field(max_length=MAX_K, fail_fast=True)]
+Values = Value | Annotated[list[Value], Field(max_length=MAX_K, fail_fast=True), _LET_OTHERS_RUN]
 Test = Literal["is", "not", "has", "min", "max", "above", "below"]
 Basis = Literal["user", "history", "popular", "item"]
 
