@@ -11,7 +11,7 @@ batch_by_user: false         # a batch holds all rows of some users, in place of
 negatives_from: trained      # trained | all: the items that training draws negatives from
 second_stage: false          # rank the best items again with a small scorer that is fitted on validation
 decay_per_row: 0.0           # this over the number of training rows adds to weight_decay, so that one value fits any size
-lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs
+lr_decay: ~                  # [factor, epochs]: the learning rate falls by that factor over that many epochs; linear: to 0 by the last step
 
 modalities: ~                # the modalities to use; unset: all that the folder has
 modality_columns: {}         # modality -> column of the .item file
@@ -45,11 +45,14 @@ valid_share: 0.03            # the share of training that becomes validation whe
 holdout: both                # both | valid | test | none: the splits that are not trained on
 exact_epochs: ~              # whether holdout=none trains exactly `epochs`; unset: if the two were given together
 protocol: recbole            # recbole | paper | time: the rules of evaluation
+question: ~                  # next_period | next_event: what validation and the test predict; unset: chosen for the data
 metrics: [Recall, NDCG]      # any of RecBole's metrics, Novelty or Diversity
 topk: [10, 20]               # the cut-offs of the metrics
 valid_metric: ~              # the metric that chooses the epoch; unset: the first metric at the largest cut-off
 max_valid_users: 50000       # validation ranks a fixed sample of this many users
 max_test_users: 100000       # the same for the test, whose figures then come with standard errors
+max_next_events: 20000       # the same for a log's next events
+is_of_format_2: false        # true in runs of formats 1 and 2, which keep their rules for ties, long histories and requests
 metric_decimal_place: 6      # decimals in a result
 
 user_inter_num_interval: ~   # keep the users with this many interactions, as in "[5,inf)"

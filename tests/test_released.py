@@ -32,6 +32,14 @@ def stored(run):
     return json.loads(Path(run, "result.json").read_text())
 
 
+def assert_starts_with(lists, expected):
+    """The release took any of the items with exactly the same score, depending on k."""
+    scores, now = {(query, item): score for query, _, item, score in lists}, lists.to_dict()
+    assert list(now) == list(expected)
+    for query, items in expected.items():
+        assert [scores[query, item] for item in now[query][: len(items)]] == [scores[query, item] for item in items]
+
+
 @pytest.mark.parametrize("name", RUNS.split())
 def test_a_run_gives_its_lists_and_figures_and_resumes(expected, name, monkeypatch):
     # Dropout takes the draws that it took then, so that a third epoch must give the same losses.
@@ -40,8 +48,8 @@ def test_a_run_gives_its_lists_and_figures_and_resumes(expected, name, monkeypat
 
     def check_lists():
         recommender = recbole_mm.Recommender(run)
-        assert recommender.recommend(k=3).to_dict() == then["lists"]
-        assert recommender.recommend_new(recommender.item_ids[:2], k=3).to_dict() == then["new user"]
+        assert_starts_with(recommender.recommend(k=100), then["lists"])
+        assert_starts_with(recommender.recommend_new(recommender.item_ids[:2], k=100), then["new user"])
         if "new item" in then:
             larger = recommender.with_items({"text": {"fresh": "kind1 thing2"}})
             assert larger.similar("fresh", k=3).to_dict() == then["new item"]

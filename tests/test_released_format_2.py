@@ -41,6 +41,10 @@ def check_requests(run, requests):
     recommender = recbole_mm.Recommender(run)
     for title, request in requests.items():
         asked = recommender.with_items(request["new_items"]) if "new_items" in request else recommender
+        if recommender.model == "SASRec" and {"history", "histories"} & request["options"].keys():
+            with pytest.raises(recbole_mm.UserError, match="its own users only"):  # the release ignored their order
+                getattr(asked, request["method"])(**request["options"])
+            continue
         answer = getattr(asked, request["method"])(k=3, **request["options"])
         now, then = by_query((query, item, score) for query, _, item, score in answer), by_query(request["answer"])
         assert list(now) == list(then), title

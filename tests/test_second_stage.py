@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import planted
 import pytest
+from recbole_mm.serving.scorer import FOLDS, Examples, Scorer, cross_fit
 from scipy.sparse import csr_array
 
 import recbole_mm
 from recbole_mm import Recommender, UserError
 from recbole_mm.serving import item_tables
-from recbole_mm.serving.scorer import FOLDS, Examples, Scorer, cross_fit
 
 QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False, "use_gpu": False, "metric_decimal_place": 8}
 

@@ -67,10 +67,12 @@ def _add_recommend_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--exclude",
-        default="known",
         metavar="WHICH",
-        help="a user's own items to leave out: known (all, the default), train+valid, train or none",
+        help="a user's own items to leave out: known (all), target, train+valid, train or none (default: the run's)",
     )
+    parser.add_argument("--cart", action="store_true", help="one list for all of --similar_to or --together_with")
+    parser.add_argument("--novelty", type=float, metavar="X", help="0 to 1: popular items give way to others that fit")
+    parser.add_argument("--new_places", type=int, metavar="N", help="keep N places, every second one, for new items")
     parser.add_argument(
         "--unknown",
         choices=("popular", "error"),
@@ -94,7 +96,7 @@ def _recommend(arguments: Namespace) -> None:
     given = vars(arguments)
     ids = {name: given[f"{name}_file"] or given[name] for name, *_ in _IDS}
     options = {name: given[name] for name in ("k", "exclude", "unknown", "where", "domain", "new_items", "output")}
-    options["ray_address"] = arguments.ray_address
+    options |= {name: given[name] for name in ("cart", "novelty", "new_places", "ray_address")}
     lists = recommend(arguments.run, **ids, **options, cap=dict(arguments.cap or ()), with_=given["with"])
     if arguments.output:
         print(f"Wrote {len(lists):,} rows to {arguments.output}")

@@ -22,6 +22,9 @@ def _add_arguments(parser: ArgumentParser) -> None:
     add_dataset_arguments(parser)
     parser.add_argument("--resume", metavar="RUN", help="go on with the run in this folder, exactly where it stopped")
     parser.add_argument(
+        "--from_run", metavar="RUN", help="go on from this run, or the one served in this folder, on newer data"
+    )
+    parser.add_argument(
         "--ray_address", metavar="ADDRESS", help="HOST:PORT or auto: train on the nodes of a Ray cluster"
     )
 
@@ -33,10 +36,15 @@ def _start(arguments: Namespace) -> dict[str, Any]:
     arguments.settings |= {"ray_address": arguments.ray_address}
     if arguments.resume is None:
         files = config_files(arguments)
-        return run(arguments.model, arguments.dataset, files, arguments.settings, output_dir=arguments.output_dir)
-    if arguments.config_files or Path(arguments.output_dir or arguments.resume) != Path(arguments.resume):
+        places = {"output_dir": arguments.output_dir, "from_run": arguments.from_run}
+        return run(arguments.model, arguments.dataset, files, arguments.settings, **places)
+    if (
+        arguments.config_files
+        or arguments.from_run
+        or Path(arguments.output_dir or arguments.resume) != Path(arguments.resume)
+    ):
         raise UserError(
-            "--resume goes on in the run's folder under its settings. Drop --config_files and --output_dir."
+            "--resume goes on in the run's folder under its settings. Drop --config_files, --from_run and --output_dir."
         )
     named = {name: value for name in ("model", "dataset") if (value := getattr(arguments, name))}
     return resume(arguments.resume, named | arguments.settings)

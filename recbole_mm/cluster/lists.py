@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from recbole_mm.cluster.connection import Cluster
+from recbole_mm.serving.ids import Ids
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.opened import Ids
 from recbole_mm.serving.recommender import Recommender
 from recbole_mm.tuning.options import SearchOptions
 

@@ -21,7 +21,7 @@ def train_on_ray(runs: Mapping[Path, Values], datasets: Datasets, cluster: Clust
     for path, settings in runs.items():
         key = id(datasets.get(settings))
         if key not in sent:
-            sent[key] = ray.put(datasets.of_stages(settings))
+            sent[key] = ray.put(datasets.by_holdout(settings))
         worker = Worker.create(settings["model"], cluster.node_id, share)
         running[task.remote(worker, settings, sent[key], path)] = path
     while running:

@@ -24,7 +24,7 @@ from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import UserError
 from recbole_mm.io.files import replacing
 from recbole_mm.io.run_folder import RunFolder
-from recbole_mm.runs.stage import Elsewhere
+from recbole_mm.runs.one_model import Elsewhere
 from recbole_mm.training import distributed
 from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.footprint import check_footprint

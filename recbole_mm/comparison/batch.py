@@ -78,6 +78,6 @@ def _train_in_turn(runs: Mapping[Path, Values], datasets: Datasets) -> Iterator[
     for path, settings in runs.items():
         config = restore_config(settings | {"state": "warning"})
         try:
-            yield path, train(config, path, resume=True, datasets=datasets.of_stages(settings))
+            yield path, train(config, path, resume=True, datasets=datasets.by_holdout(settings))
         except Exception as error:
             yield path, error

@@ -42,7 +42,7 @@ def _build(config: RunConfig, dataset: Domains) -> None:
 def rehearse(settings: Values, datasets: Datasets, trains_here: bool) -> None:
     """Raise the `UserError` that the run would meet. Unless it `trains_here`, this machine's memory does not count."""
     with silenced():
-        datasets.of_stages(settings)
+        datasets.by_holdout(settings)
         config, dataset = restore_config(settings), datasets.get(settings)
         _check_settings(config, dataset)
         try:

@@ -57,8 +57,10 @@ def _mend_data_preparation() -> None:
     stock_samplers, stock_loader = recbole.data.utils.create_samplers, recbole.data.utils.get_dataloader
 
     def create_samplers(config: Any, dataset: Any, built_datasets: list[Any]) -> Any:
-        create = loaders.create_samplers if isinstance(config, RunConfig) else stock_samplers
-        return create(config, dataset, built_datasets)
+        if not isinstance(config, RunConfig):
+            return stock_samplers(config, dataset, built_datasets)
+        loaders.fill_unset_settings(config, built_datasets[0])  # this is the first call that sees the training split
+        return loaders.create_samplers(config, dataset, built_datasets)
 
     def get_dataloader(config: Any, phase: str) -> Any:
         stock_class = stock_loader(config, phase)

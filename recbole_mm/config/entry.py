@@ -13,7 +13,6 @@ import recbole.config
 from recbole_mm.config import registry
 from recbole_mm.config.layers import NO_PICKLES, RunConfig
 from recbole_mm.config.merging import merged
-from recbole_mm.config.migration import migrated
 from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.domains import PAIR
 from recbole_mm.io.files import read_yaml
@@ -128,5 +127,5 @@ class UserConfig(_StoredConfig):
 def restore_config(settings: Mapping[str, Any]) -> RunConfig:
     """Rebuild the config that `stored_settings` described."""
     was_ours = "split_seed" in settings
-    kept = {key: value for key, value in (migrated(settings) if was_ours else settings).items() if key not in _DERIVED}
+    kept = {key: value for key, value in settings.items() if key not in _DERIVED}
     return (_StoredConfig if was_ours else _LiteralConfig)(config_dict=merged(kept, NO_PICKLES))

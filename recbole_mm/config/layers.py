@@ -36,6 +36,15 @@ NO_PICKLES = {
     "dataset_save_path": os.path.join(os.devnull, "none"),
     "dataloaders_save_path": os.path.join(os.devnull, "none"),
 }
+# Settings that every run needs, but that a model may leave unset in its defaults and choose for the data.
+_MAY_BE_UNSET: dict[str, Any] = {
+    "epochs": 300,
+    "eval_step": 1,
+    "stopping_step": 10,
+    "train_batch_size": 2048,
+    "batch_by_user": False,
+}
+_MAY_BE_UNSET |= {"learning_rate": 0.001, "weight_decay": 0.0}
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +59,9 @@ def _for_model(content: Mapping[str, Any], model: str) -> dict[str, Any]:
 
 
 def _checked(settings: Mapping[str, Any]) -> RunSettings:
-    return RunSettings.read(defaultdict(lambda: None, settings))
+    """Those that are left for the model to choose are checked with RecBole's defaults in their place."""
+    stand_ins = {name: value for name, value in _MAY_BE_UNSET.items() if settings[name] is None}
+    return RunSettings.read(defaultdict(lambda: None, {**settings, **stand_ins}))
 
 
 class RunConfig(recbole.config.Config):
@@ -121,7 +132,11 @@ class RunConfig(recbole.config.Config):
             self._notice(f"Users or items are held out whole, so the protocol is paper, not {settings['protocol']}.")
             settings["protocol"] = "paper"
         checked = _checked(settings)
-        settings |= checked.model_dump() | NO_PICKLES | {"data_path": str(self.folder.parent)}
+        unset = {name for name in _MAY_BE_UNSET if settings[name] is None}
+        for name in sorted(unset - {name for name, value in self.defaults.items() if value is None}):
+            raise UserError(f"Setting {name}=None: {self.model} needs a value, such as {self.defaults[name]}.")
+        self.filled: dict[str, Any] = {}
+        settings |= checked.model_dump(exclude=unset) | NO_PICKLES | {"data_path": str(self.folder.parent)}
         settings["valid_metric"] = checked.valid_metric or checked.metric_names()[0]
         if checked.log_wandb and not find_spec("wandb"):
             raise UserError("Setting log_wandb needs Weights & Biases: pip install wandb")
@@ -164,6 +179,14 @@ class RunConfig(recbole.config.Config):
                 values |= block
         values |= _checked(settings | values | {"train_neg_sample_args": None}).model_dump(include=set(values))
         return place | {name: value for name, value in values.items() if value != settings.get(name)}
+
+    def fill(self, chosen: Mapping[str, Any]) -> None:
+        """Take the `chosen` values of the settings that are unset, or that the user has left at their default."""
+        for name, value in chosen.items():
+            is_left_alone = self[name] is None or (self[name] == self.defaults.get(name) and name not in self.given())
+            if is_left_alone and value != self[name]:
+                self[name] = value
+                self.filled = self.filled | {name: value}
 
     def given(self) -> set[str]:
         """The settings that the user asked for. The keys of `eval_args` have names such as "eval_args.order"."""

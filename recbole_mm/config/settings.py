@@ -1,5 +1,6 @@
 """The types and ranges of the settings that every run has."""
 
+import math
 import os
 from typing import Annotated, Any, Literal, Self
 
@@ -79,6 +80,18 @@ def _split(value: Any) -> Any:
     raise ValueError("split must be auto, {RS: [train, valid, test]} or {LS: valid_and_test | valid_only | test_only}")
 
 
+def _lr_decay(value: Any) -> Any:
+    if value is None or value == "linear":
+        return value
+    try:
+        factor, epochs = map(float, _as_list(value))
+    except (TypeError, ValueError):
+        factor = epochs = 0
+    if not (0 < factor < math.inf and 0 < epochs < math.inf):
+        raise ValueError("give linear, or a factor and a number of epochs above 0, as in [0.96, 50]")
+    return [factor, epochs]
+
+
 def _domain(value: Any) -> Any:
     value = {"dataset": value} if isinstance(value, str) else value
     if isinstance(value, dict) and "dataset" not in value:
@@ -138,7 +151,7 @@ class RunSettings(Settings):
     train_neg_sample_args: _NegativeArgs | None
     learner: Annotated[str, AfterValidator(_learner)]
     learning_rate: PositiveFloat
-    lr_decay: Annotated[Annotated[list[PositiveFloat], Field(min_length=2, max_length=2)] | None, Listed]
+    lr_decay: Annotated[Any, AfterValidator(_lr_decay)]
     weight_decay: NonNegativeFloat
     decay_per_row: NonNegativeFloat
     clip_grad_norm: dict[Literal["max_norm", "norm_type"], PositiveFloat] | None
@@ -191,6 +204,9 @@ class RunSettings(Settings):
     valid_metric: str | None
     max_valid_users: PositiveInt | None
     max_test_users: PositiveInt | None
+    max_next_events: PositiveInt | None
+    question: Literal["next_period", "next_event"] | None
+    is_of_format_2: bool
     eval_batch_size: PositiveInt
     metric_decimal_place: NonNegativeInt
 

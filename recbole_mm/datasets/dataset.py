@@ -1,6 +1,8 @@
 """RecBole's `Dataset`, read strictly, with the files' own split if they have one, and with modalities."""
 
 import logging
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,17 @@ from recbole_mm.config.folders import prepared_with_tfidf
 from recbole_mm.datasets.catalogue import read_item_columns, read_recipe
 from recbole_mm.datasets.neighbours import item_neighbours
 from recbole_mm.datasets.reading import Rows
+from recbole_mm.datasets.unsold import Unsold
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.atomic import read_cells
+from recbole_mm.events.histories import Histories
+from recbole_mm.events.kinds import Kinds
 from recbole_mm.io.cache import digest
 from recbole_mm.io.domains import MAIN
 from recbole_mm.io.layouts import PHASES, read_seen
 from recbole_mm.io.modality import Modality
 from recbole_mm.io.modality_files import ModalityFiles
 from recbole_mm.models.contract import Interactions
+from recbole_mm.reranking.reranker import NEXT_EVENT, NEXT_PERIOD
 
 logger = logging.getLogger(__name__)
 
@@ -28,13 +33,64 @@ logger = logging.getLogger(__name__)
 class Dataset(Rows):
     """One domain. Users, items and split are RecBole's, and modalities are read afterwards, for those items."""
 
+    kinds = Kinds()  # only a log has any
+
     @property
     def domains(self) -> dict[str, "Dataset"]:
         return {MAIN: self}
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether histories have an order: here, if each user's last items by time are left out."""
+        rule = self.split_rule
+        if isinstance(rule, dict):
+            leaves_last_out = "LS" in rule and self.config["eval_args"]["order"] == "TO"
+        else:
+            leaves_last_out = rule == "the files' own" and self.prepared_split == "leave_one_out"
+        has_times = self.time_field in self.inter_feat.columns
+        return leaves_last_out and has_times and self.config["question"] != NEXT_PERIOD
+
+    @property
+    def question(self) -> str:
+        """What validation and the test ask of a list."""
+        if self.config["question"] == NEXT_EVENT and not self.is_ordered:
+            raise UserError("Setting question='next_event' needs a log that is split by time, or by leave-one-out.")
+        return NEXT_EVENT if self.is_ordered else NEXT_PERIOD
+
     def interactions(self) -> Interactions:
         rows = self.inter_feat.interaction
         return self._shared.get("events") or Interactions(rows[self.uid_field], rows[self.iid_field])
+
+    def histories(self) -> Histories:
+        if "events" not in self._shared:
+            return self._histories_in(self.inter_feat)
+        if "histories" not in self._shared:
+            users, items, times, weights = (column.numpy() for column in self._shared["events"])
+            kinds = self._shared.get("kind_codes")
+            self._shared["histories"] = Histories.of(users, items, self.user_num, times, weights, kinds)
+        return self._shared["histories"]
+
+    def _histories_in(self, rows: Interaction) -> Histories:
+        """Under leave-one-out, times give the order and nothing else, since each user is cut at another one."""
+        times = rows[self.time_field].numpy() if self.is_ordered else None
+        histories = Histories.of(rows[self.uid_field].numpy(), rows[self.iid_field].numpy(), self.user_num, times)
+        return replace(histories, times=None)
+
+    def validation_events(self) -> Histories:
+        return self._histories_in(self.build()[1].inter_feat)
+
+    def unsold(self) -> Unsold:
+        """Only a log has items that come after its training split."""
+        return Unsold.none()
+
+    def unsold_content(self, texts: Collection[str], vectors: Collection[str]) -> dict[str, Any]:
+        """The content of the unsold items in these modalities, by item. It is read on first use."""
+        read = self._shared.setdefault("unsold_content", {})
+        for name in {*texts, *vectors} - read.keys():
+            read[name] = self.unsold().content(self.modality_files(), name, is_text=name in texts)
+            if self.config["shuffle_modalities"]:
+                read[name] = dict(zip(read[name], reversed(read[name].values()), strict=True))
+        return {name: read[name] for name in (*texts, *vectors) if read[name]}
 
     def seen(self) -> np.ndarray:
         """Users and items [2, n] of the rows that are no positives. A film that was rated low has still been seen."""
@@ -49,9 +105,10 @@ class Dataset(Rows):
         return self._shared["seen"]
 
     def for_serving(self) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-        """How `prepare` made the dataset, and the columns of its items."""
+        """How `prepare` made the dataset, and the columns of its items and then of the unsold ones."""
         if "serving" not in self._shared:
-            columns = read_item_columns(self.folder, self.dialect, self.id_maps()["items"])
+            self.build()
+            columns = read_item_columns(self.folder, self.dialect, self.id_maps()["items"] + self.unsold().ids)
             self._shared["serving"] = read_recipe(self.folder), columns
         return self._shared["serving"]
 
@@ -172,6 +229,10 @@ class Dataset(Rows):
         train, valid, test = parts
         if self.config["holdout"] == "test":
             return [cat_interactions([train, valid]), valid[:0], test]
+        if (
+            self.config["holdout"] == "valid" and self.is_ordered
+        ):  # the last item validates, since it follows all others
+            return [cat_interactions([train, valid]), test, test[:0]]
         if self.config["holdout"] == "valid":
             return [cat_interactions([train, test]), valid, test[:0]]
         return [self.inter_feat, valid[:0], test[:0]] if self.config["holdout"] == "none" else parts
@@ -240,15 +301,9 @@ class Dataset(Rows):
                     name: modality.shuffled(self.config["split_seed"]) for name, modality in modalities.items()
                 }
             for modality in modalities.values():
-                logger.info("Modality %s", modality)
+                logger.debug("Modality %s", modality)
             self._shared["modalities"] = modalities
         return self._shared["modalities"]
-
-    def texts(self, modality: Modality) -> list[str]:
-        """The text of each item but the padding, for a modality that has a `text_column`."""
-        table = self.dialect.open(self.folder / f"{self.folder.name}.item", self.dialect.item)
-        texts = dict(zip(*read_cells(table, str(modality.text_column), self.dialect), strict=True))
-        return [texts.get(item, "") for item in self.id_maps()["items"][1:]]
 
     def item_domains(self) -> Tensor:
         return self._shared.get("item_domains", torch.zeros(self.item_num, dtype=torch.long))

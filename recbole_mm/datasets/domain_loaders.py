@@ -10,7 +10,7 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from recbole_mm.config.layers import RunConfig
-from recbole_mm.datasets.two_domains import TwoDomains
+from recbole_mm.datasets.two_domains import Domains, TwoDomains
 from recbole_mm.errors import UserError
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.contract import Model
@@ -70,7 +70,7 @@ class DomainView:
         return scores.to(self.items.device).index_select(1, self.items)
 
 
-Scorer = Model | DomainView
+Predictor = Model | DomainView
 
 
 def domain_view(model: Model, dataset: TwoDomains, name: str) -> DomainView:
@@ -110,12 +110,17 @@ def domains_loader(
     loaders = {name: stock_class(config, part, sampler[name]) for name, part in dataset.domains.items()}
     if not config.model_class.is_cross_domain:
         return JoinedLoaders(dataset, loaders)
-    loaders["target"].domains = loaders  # RecBole's Trainer sees the target alone
+    loaders["target"].domains, loaders["target"].pair = loaders, dataset  # RecBole's Trainer sees the target alone
     return loaders["target"]
 
 
-def scored_domains(model: Model, loader: AbstractDataLoader) -> dict[str, tuple[Scorer, AbstractDataLoader]]:
-    """A scorer and a loader for each domain."""
+def whole_of(loader: AbstractDataLoader) -> Domains:
+    """The split that an evaluation loader holds, with all its domains."""
+    return vars(loader).get("pair") or loader.dataset
+
+
+def scored_domains(model: Model, loader: AbstractDataLoader) -> dict[str, tuple[Predictor, AbstractDataLoader]]:
+    """A predictor and a loader for each domain."""
     if isinstance(loader, JoinedLoaders):
         return {name: (domain_view(model, loader.dataset, name), part) for name, part in loader.domains.items()}
     return {name: (model, part) for name, part in vars(loader).get("domains", {MAIN: loader}).items()}

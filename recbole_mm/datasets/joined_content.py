@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.linalg import block_diag
 
+from recbole_mm.datasets.catalogue import read_recipe
 from recbole_mm.datasets.dataset import Dataset
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.cache import cached
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def _why_apart(name: str, domains: list[Dataset], found: list[Modality]) -> str | None:
     """None if one encoder made the vectors of both domains, as far as can be told."""
-    encoders = {domain.for_serving()[0].get("encoders", {}).get(name) for domain in domains} - {None}
+    encoders = {read_recipe(domain.folder).get("encoders", {}).get(name) for domain in domains} - {None}
     widths = {np.asarray(part.vectors).shape[1:] for part in found if not part.text_column}
     reasons = {
         "only one domain has it": len(found) < len(domains),
@@ -33,7 +34,8 @@ def _shared(name: str, domains: list[Dataset], found: list[Modality]) -> Modalit
     origin = f"{found[0].origin} and {found[1].origin}, linked across the domains"
     if not found[0].text_column:
         return Modality(name, origin, np.concatenate([np.asarray(part.vectors)[n:] for n, part in enumerate(found)]))
-    texts = ["", *(text for domain, part in zip(domains, found, strict=True) for text in domain.texts(part))]
+    columns = (d.modality_files().texts_in(str(part.text_column)) for d, part in zip(domains, found, strict=True))
+    texts = ["", *(text for column in columns for text in column[1:])]
     modality = Modality(name, origin, cached("tfidf", (texts,), lambda: {"vectors": tfidf_vectors(texts)})["vectors"])
     config = domains[0].config
     if name in config["missing_modalities"]:
@@ -69,5 +71,5 @@ def joined_modalities(by_name: Mapping[str, Dataset]) -> dict[str, Modality]:
         found = [domain.modalities()[name] for domain in domains if name in domain.modalities()]
         reason = _why_apart(name, domains, found)
         joined[name] = _apart(name, domains, reason) if reason else _shared(name, domains, found)
-        logger.info("Joined modality %s", joined[name])
+        logger.debug("Joined modality %s", joined[name])
     return joined

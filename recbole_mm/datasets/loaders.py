@@ -20,6 +20,7 @@ from recbole_mm.datasets.two_domains import Domains, TwoDomains
 from recbole_mm.errors import UserError
 from recbole_mm.io.layouts import PHASES
 from recbole_mm.models.base import EmbeddingModel
+from recbole_mm.models.contract import EXAMPLE
 
 AUTOMATIC_BATCH = 4096  # RecBole's default for `eval_batch_size`, which would rank one user at a time
 
@@ -141,16 +142,31 @@ class TrainLoader(TrainDataLoader):
             generator = torch.Generator().manual_seed(self.sampler.seed + self.sampler.epoch)
         order = torch.randperm(self._dataset.user_num, generator=generator).int()[users].argsort(stable=True).numpy()
         for start in range(0, len(order), size * count):
-            yield np.array_split(np.resize(rows := order[start : start + size * count], max(len(rows), count)), count)[
-                rank
-            ]
+            rows = order[start : start + size * count]
+            rows = np.resize(rows, max(len(rows), count))  # no process may be left without a row
+            yield np.array_split(rows, count)[rank]
 
 
-def adapted(config: RunConfig, train: Domains) -> RunConfig:
-    """With the settings that the model chooses for this training split."""
+class ExampleLoader(AbstractDataLoader):
+    """For a model that trains on examples of its own. A batch holds their numbers."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset, sampler: Any, shuffle: bool = False) -> None:
+        self.sample_size = config.model_class.n_examples(config, dataset)
+        super().__init__(config, dataset, sampler, shuffle=shuffle)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = self.config["train_batch_size"]
+        self.set_batch_size(self.step)
+
+    def collate_fn(self, index: list[int]) -> Interaction:
+        return Interaction({EXAMPLE: torch.tensor(index)})
+
+
+def fill_unset_settings(config: RunConfig, train: Domains) -> None:
+    """Give the settings that the user has left alone the values that the model chooses for this training split."""
     is_joined = isinstance(train, TwoDomains) and not config.model_class.is_cross_domain
     data: Any = train.joined if is_joined else train
-    return changed(config, config.model_class.for_data(config, data))
+    config.fill(config.model_class.for_data(config, data))
 
 
 def create_loader(
@@ -164,15 +180,15 @@ def create_loader(
     """The loader of one split. `stock_class` is what RecBole would take."""
     if stock_class is FullSortEvalDataLoader:
         stock_class = FullSortLoader
+    n_examples = None
     if stock_class is TrainDataLoader:
-        stock_class = TrainLoader
-    if phase == "train":
-        config = adapted(config, dataset)
+        n_examples = config.model_class.n_examples(config, dataset) if isinstance(dataset, Dataset) else None
+        stock_class = TrainLoader if n_examples is None else ExampleLoader
     if phase != "train":  # the first process scores all rows
         config = changed(config, {"single_spec": True})
     if phase == "train" and config["max_steps_per_epoch"]:
         # A step costs as much as the whole graph, so only a batch that grows with the data keeps an epoch linear.
-        least = math.ceil(len(dataset) / config["max_steps_per_epoch"])
+        least = math.ceil((n_examples or len(dataset)) / config["max_steps_per_epoch"])
         config = changed(config, {"train_batch_size": max(config["train_batch_size"], least)})
     if isinstance(dataset, TwoDomains):
         return domains_loader(stock_class, phase, config, dataset, sampler, shuffle)

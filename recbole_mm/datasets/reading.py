@@ -40,7 +40,8 @@ class Rows(recbole.data.dataset.Dataset):
         self.benchmark_filename_list = None  # such files are told apart by `SPLIT` here
         self.keeps_named_files = bool(parts) and not config["rework_split_files"]
         self.interaction_files = interaction_files(self.folder, self.dialect, parts)
-        written = dataset_file(self.folder).get("about", {}).get("written", ())
+        about = dataset_file(self.folder).get("about", {})
+        self.prepared_split, written = about.get("split"), about.get("written", ())
         self.files_read = [*self.interaction_files, *(self.folder / name for name in written)]
 
         filtered = set() if self.keeps_named_files else set(config["val_interval"] or ())

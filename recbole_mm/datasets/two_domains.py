@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 from recbole.data.interaction import Interaction, cat_interactions
-from scipy.sparse import csr_array
 
 from recbole_mm.config.folders import dataset_folder
 from recbole_mm.config.layers import RunConfig
@@ -151,14 +150,6 @@ class TwoDomains:
             ]
             result._shared["events"] = Interactions(*map(torch.cat, zip(*moved, strict=True)))
         return result
-
-    def joined_matrix(self) -> csr_array:
-        """The interactions as [all people, all items]."""
-        parts = [(name, part.interactions()) for name, part in self.domains.items()]
-        people = np.concatenate([self.people()[name][rows.users] for name, rows in parts])
-        items = np.concatenate([self.joined_items()[name][rows.items] for name, rows in parts])
-        shape = [max(rows.max() for rows in side.values()) + 1 for side in (self.people(), self.joined_items())]
-        return csr_array((np.ones(len(items), bool), (people, items)), shape).astype(np.float32)
 
     def id_maps(self) -> dict[str, Any]:
         return {name: part.id_maps() for name, part in self.domains.items()}

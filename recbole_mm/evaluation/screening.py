@@ -5,7 +5,8 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recbole_mm import ops
-from recbole_mm.datasets.domain_loaders import Scorer
+from recbole_mm.datasets.domain_loaders import Predictor
+from recbole_mm.evaluation.model_lists import entries
 from recbole_mm.evaluation.queries import Queries
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.base import EmbeddingModel
@@ -24,9 +25,9 @@ def _is_plain(model: EmbeddingModel) -> bool:
 
 
 @torch.no_grad()
-def contenders(model: Scorer, queries: Queries, k: int) -> np.ndarray:
+def contenders(model: Predictor, queries: Queries, k: int) -> np.ndarray:
     """The rows of all queries but those whose positives are each outscored by k of the most popular items."""
-    n_queries, n_items = queries.positives.shape
+    n_queries, n_items = len(queries), queries.train.item_num
     is_whole = queries.candidates is None and queries.allowed is None and n_items >= _SHARE * _FEWEST_RIVALS
     if not (is_whole and isinstance(model, EmbeddingModel) and model.device.type == "cpu" and _is_plain(model)):
         return np.arange(n_queries)
@@ -39,7 +40,7 @@ def contenders(model: Scorer, queries: Queries, k: int) -> np.ndarray:
     starts = range(0, n_queries, step)
     for start in starts[ops.own_part(len(starts))]:
         block = slice(start, start + step)
-        rows, positives = (torch.from_numpy(index).long() for index in queries.positives[block].nonzero())
+        rows, positives = entries(queries.positives, block, n_items, model.device)
         scores = model.predict(Interaction({model.USER_ID: asking[block][rows], model.ITEM_ID: positives}))
         own = ops.take(users, asking[block])
         best = own.new_full((len(own),), -torch.inf).scatter_reduce_(0, rows, scores, "amax") + slack * own.norm(dim=1)

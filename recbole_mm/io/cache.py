@@ -12,9 +12,8 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from recbole_mm.io.arrays import Arrays
 from recbole_mm.io.files import replacing
-
-Arrays = dict[str, np.ndarray]
 
 _VERSION = 1  # raise it when a cached computation changes
 

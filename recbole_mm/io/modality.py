@@ -19,6 +19,7 @@ class Modality:
     vectors: np.ndarray | None = None  # [items, width], float32
     neighbours: np.ndarray | None = None  # [items, k], nearest first
     text_column: str | None = None  # of `.item`, if the vectors are its TF-IDF
+    texts: np.ndarray | None = None  # [items] of objects: that column's cells
     parts: tuple["Modality | int", ...] = ()  # of joined domains that find neighbours apart: each one's, or its size
 
     @cached_property
@@ -52,6 +53,7 @@ class Modality:
             None if self.vectors is None else np.where(kept[:, None], self.vectors, np.float32(0)),
             None if self.neighbours is None else self.neighbours * kept[:, None] * kept[self.neighbours],
             self.text_column,
+            None if self.texts is None else np.where(kept, self.texts, ""),
         )
 
     def shuffled(self, seed: int) -> "Modality":
@@ -62,6 +64,7 @@ class Modality:
             origin=f"{self.origin}, shuffled across items",
             vectors=None if self.vectors is None else self.vectors[donors],
             neighbours=None if self.neighbours is None else donors.argsort()[self.neighbours[donors]],
+            texts=None if self.texts is None else self.texts[donors],
         )
 
     def __str__(self) -> str:

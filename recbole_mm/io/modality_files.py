@@ -12,7 +12,7 @@ import pandas as pd
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.atomic import MAX_WIDTH, Dialect, first_of_each_id, read_cells, read_item_vectors
 from recbole_mm.io.cache import cached
-from recbole_mm.io.matching import gather, positions_in
+from recbole_mm.io.matching import gather, match_ids, positions_in
 from recbole_mm.io.modality import Modality
 from recbole_mm.io.tables.columns import open_text, plain
 from recbole_mm.io.tables.delimited import Table
@@ -180,8 +180,29 @@ class ModalityFiles:
                 ids = read_id_list(id_file, matrix, self.dialect.encoding) if is_listed else self._row_ids(path, matrix)
                 arrays[part] = gather(self.items, path, ids, matrix)
         origin = ", ".join(dict.fromkeys(path.name for path in sources.values()))
-        column = "content" if name in self.texts and self._path("item").is_file() else None
-        return Modality(name, origin, arrays.get("vectors"), arrays.get("neighbours"), column)
+        modality = Modality(name, origin, arrays.get("vectors"), arrays.get("neighbours"))
+        if name in self.texts and self._path("item").is_file():
+            return replace(modality, text_column="content", texts=self.texts_in("content"))
+        return modality
+
+    def texts_in(self, column: str) -> np.ndarray:
+        """Each item's cell in a column of `.item`, or an empty text."""
+        table = self.dialect.open(self._path("item"), self.dialect.item)
+        ids, cells = read_cells(table, column, self.dialect)
+        texts = np.full(len(self.items), "", object)
+        texts[match_ids(self.items, ids.tolist())] = cells.to_numpy()
+        texts[0] = ""
+        return texts
+
+    def ids_with_vectors(self, name: str) -> list[str]:
+        """All items that a modality which `prepare` wrote has a vector for, in `items` or not."""
+        path = self._sources(name, is_named=False).get("vectors")
+        if path == self._path(f"{name}.npy"):
+            return read_id_list(path.with_suffix(".ids"), read_matrix(path), self.dialect.encoding)
+        if path == self._path(name):
+            table = self.dialect.open(path, self.dialect.item)
+            return table.ids(table.read([self.dialect.item])[self.dialect.item]).tolist()
+        return []
 
     def _from_item_file(self, name: str) -> Modality:
         path, column = self._path("item"), self.columns.get(name, name)
@@ -195,12 +216,11 @@ class ModalityFiles:
             )
         if table.type_of(column) == "float_seq":
             return Modality(name, f"{path.name}, {column}", read_item_vectors(table, column, self.dialect, self.items))
-        ids, cells = read_cells(table, column, self.dialect)
-        texts = np.full(len(self.items), "", object)
-        texts[positions_in(self.items, path, ids.tolist())] = cells.to_numpy()
-        texts[0] = ""
+        texts = self.texts_in(column)
+        if not texts.any():
+            positions_in(self.items, path, read_cells(table, column, self.dialect)[0].tolist())  # it says if no id fits
         vectors = cached("tfidf", (texts.tolist(),), lambda: {"vectors": tfidf_vectors(texts.tolist())})["vectors"]
-        return Modality(name, f"{path.name}, TF-IDF of {column}", vectors, text_column=column)
+        return Modality(name, f"{path.name}, TF-IDF of {column}", vectors, text_column=column, texts=texts)
 
     def _only_column(self, table: Table, kind: str, modality: str) -> str | None:
         loaded = self.loaded.get(modality, table.names)

@@ -1,21 +1,18 @@
 """The files of one run."""
 
 import itertools
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.domains import columns
-from recbole_mm.io.files import read_json, replacing, write_json
+from recbole_mm.io.files import read_json, write_json
 
-FORMAT = 2
+FORMAT = 3
 
 _LOCK = ".lock"
 _PILOT = "pilot"
@@ -54,22 +51,6 @@ def is_unused(folder: Path) -> bool:
         path.name == _LOCK or path.name.startswith(".partial-") or (path.name == _PILOT and is_unused(path))
         for path in folder.iterdir()
     )
-
-
-def write_arrays(path: Path, groups: Mapping[str, Mapping[str, np.ndarray]]) -> None:
-    """Write an `.npz` file with the keys `<group>/<name>`, or just `<name>` for the group `MAIN`."""
-    with replacing(path) as partial:
-        np.savez(partial, allow_pickle=False, **columns(groups))
-
-
-@contextmanager
-def reading_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
-    """Open an `.npz` file. If the block finds a key missing or a value wrong, the file is reported as damaged."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            yield arrays
-    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is damaged, or holds more than plain arrays ({error}).") from error
 
 
 class RunFolder:

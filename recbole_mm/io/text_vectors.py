@@ -1,5 +1,6 @@
 """Vectors for text and categories that need no pretrained model."""
 
+import re
 from collections.abc import Iterable, Sequence
 from unicodedata import normalize
 
@@ -12,6 +13,10 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
 
 
+def words_of(text: str) -> list[str]:
+    return re.findall(_WORD, normalize("NFKC", text).lower())
+
+
 def tfidf_vectors(texts: Sequence[str], fit_on: Iterable[str] | None = None) -> np.ndarray:
     """TF-IDF over words, reduced to at most `WIDTH` columns. Equal texts get equal rows, and empty ones zeros.
 
@@ -22,13 +27,8 @@ def tfidf_vectors(texts: Sequence[str], fit_on: Iterable[str] | None = None) -> 
 
     distinct = sorted(set(texts))
     known = distinct if fit_on is None else sorted(set(fit_on))
-    vectorizer = TfidfVectorizer(
-        preprocessor=lambda text: normalize("NFKC", text).lower(),
-        token_pattern=_WORD,
-        sublinear_tf=True,
-        dtype=np.float32,
-    )
-    if not any(map(vectorizer.build_analyzer(), known)):
+    vectorizer = TfidfVectorizer(analyzer=words_of, sublinear_tf=True, dtype=np.float32)
+    if not any(map(words_of, known)):
         return np.zeros((len(texts), 1), np.float32)
     fitted = vectorizer.fit_transform(known)
     words = fitted if fit_on is None else vectorizer.transform(distinct)

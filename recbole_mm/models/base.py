@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar, cast
 
-import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
@@ -11,8 +10,6 @@ from torch import Tensor
 from recbole_mm import ops
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.contract import Config, Model, Settings, TrainingData, TrainingPair
-from recbole_mm.serving.clock import popularity
-from recbole_mm.serving.events import Events
 
 S = TypeVar("S", bound=Settings)
 
@@ -27,17 +24,6 @@ def xavier_linear(in_width: int, out_width: int, bias: bool = True) -> ops.Linea
     layer = ops.Linear(in_width, out_width, bias)
     torch.nn.init.xavier_normal_(layer.weight)
     return layer
-
-
-def events_of(dataset: TrainingData) -> Events:
-    users, items, times, weights = dataset.interactions()
-    optional = (None if column is None else column.numpy() for column in (times, weights))
-    return Events.of(users.numpy(), items.numpy(), dataset.user_num, *optional)
-
-
-def popular_items(dataset: TrainingData) -> np.ndarray:
-    """The scores [I] for a user without a history."""
-    return popularity(events_of(dataset), dataset.item_num)
 
 
 class EmbeddingModel(Model, Generic[S]):

@@ -14,8 +14,13 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from torch import Tensor
 
 from recbole_mm import ops
+from recbole_mm.bundle.encoders import Encoder
+from recbole_mm.bundle.learnt_content import LearntContent
 from recbole_mm.errors import UserError
+from recbole_mm.events.histories import Histories
 from recbole_mm.io.modality import Modality
+
+EXAMPLE = "example"  # the field of a batch that numbers a model's own examples
 
 
 class Config(Protocol):
@@ -60,11 +65,18 @@ class TrainingData(Protocol):
     user_num: int
     item_num: int
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether histories have an order: in a log, and under leave-one-out by time."""
+
     def id_maps(self) -> Mapping[str, Any]:
         """The user's own ids of the "users" and the "items", in the order of their numbers."""
 
     def interactions(self) -> Interactions:
         """The training graph."""
+
+    def histories(self) -> Histories:
+        """The same events as each user's list, oldest first."""
 
     def item_domains(self) -> Tensor:
         """[I]: 1 for the target's items if this is two domains joined, and else 0."""
@@ -151,8 +163,16 @@ class Model(AbstractRecommender):
 
     @classmethod
     def for_data(cls, config: Config, dataset: TrainingData) -> dict[str, Any]:
-        """Settings of the model, its batches and its stopping that depend on the training split, and win for it."""
+        """Values for the settings whose default is unset, chosen for the training split. The user's own values win.
+
+        A run asks once, before its pilot, and stores what it has filled in.
+        """
         return {}
+
+    @classmethod
+    def n_examples(cls, config: Config, dataset: TrainingData) -> int | None:
+        """If it trains on examples of its own, their number. A batch then holds some numbers below it, as `EXAMPLE`."""
+        return None
 
     def fit(self) -> None:
         """Fit a closed form. A model that gives this takes no gradient steps, and has one epoch."""
@@ -164,6 +184,10 @@ class Model(AbstractRecommender):
         """The trainer's call at the start of each epoch. A model overrides `start_epoch` instead."""
         self.epoch = epoch
         self.train().start_epoch()
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For the optimiser that the setting `learner` names, if some parameters need another rate or decay."""
+        return [{"params": list(self.parameters())}]
 
     def make_optimizer(self) -> torch.optim.Optimizer | None:
         """An optimiser for the current `phase`, or None for the one that the setting `learner` names."""
@@ -180,6 +204,17 @@ class Model(AbstractRecommender):
     def history_rows(self) -> Tensor | None:
         """Rows [I, d] whose sum over a user's n items, over sqrt(n), is the user's vector. Else serving fits a map."""
         return None
+
+    def history_encoder(self) -> Encoder | None:
+        """If the model reads the order of a history: its items' vectors, and what turns any history into a vector."""
+        return None
+
+    def learnt_content(self) -> LearntContent | None:
+        """If the model has learnt to give an item a vector by its content alone. Else serving fits a regression."""
+        return None
+
+    def take_learnt_content(self, learnt: LearntContent) -> None:
+        """Start from the `learnt_content` of an earlier run, whose words or axes may differ from this one's."""
 
     def links(self) -> ops.Links | None:
         """A sparse item-to-item score that adds to the dot product."""

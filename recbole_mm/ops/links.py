@@ -1,11 +1,28 @@
-"""A sparse item-to-item score."""
+"""A sparse item-to-item score, for a model. `events.links` computes it, here and in serving."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_mm.ops.graph import Graph, take
+from recbole_mm.events import links
+from recbole_mm.events.table import Table
+from recbole_mm.ops.graph import Graph
+
+
+def table_of(graph: Graph) -> Table:
+    """A graph as plain arrays."""
+    return Table(*(part.numpy(force=True) for part in (graph.pattern.offsets, graph.cols, graph.weights)))
+
+
+def padded_rows(table: Table, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The columns and the values [rows, width] of a table. Unfilled places hold 0."""
+    is_filled = np.arange(width) < table.lengths[:, None]
+    columns, values = np.zeros(is_filled.shape, np.int64), np.zeros(is_filled.shape, np.float32)
+    columns[is_filled], values[is_filled] = table.items, table.values
+    return torch.from_numpy(columns).to(device), torch.from_numpy(values).to(device)
 
 
 @dataclass(frozen=True)
@@ -16,23 +33,21 @@ class Links:
     items: Tensor  # [I, k]
     weights: Tensor  # [I, k]
     power: float
+    place_power: float | None = None  # if set, an item weighs (1 + the items taken since)^-place_power instead
 
-    def _reached(self, users: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each item of each user, the user's place in `users`, and the linked items and their scores [.., k]."""
-        own = self.histories.take_rows(users)
-        return own.rows, take(self.items, own.cols), own.weights[:, None] * take(self.weights, own.cols)
+    @cached_property
+    def arrays(self) -> links.Links:
+        n_rows, k = self.items.shape
+        table = Table(np.arange(n_rows + 1) * k, *(x.numpy(force=True).ravel() for x in (self.items, self.weights)))
+        return links.Links(table_of(self.histories), table.where(table.values != 0), self.power, self.place_power)
 
     def pair_scores(self, users: Tensor, items: Tensor) -> Tensor:
-        distinct, places = users.unique(return_inverse=True)
-        rows, linked, scores = self._reached(distinct)
-        asked, reached = places * len(self.items) + items, (rows[:, None] * len(self.items) + linked).flatten()
-        pairs, numbers = asked.unique(return_inverse=True)
-        nearest = torch.searchsorted(pairs, reached).clamp_max_(len(pairs) - 1)
-        return scores.new_zeros(len(pairs)).index_add_(0, nearest, scores.flatten() * (pairs[nearest] == reached))[
-            numbers
-        ]
+        """The scores of (user, item) pairs."""
+        scores = self.arrays.pair_scores(users.numpy(force=True), items.numpy(force=True), len(self.items))
+        return torch.from_numpy(scores).to(items.device)
 
     def add_to(self, all_scores: Tensor, users: Tensor) -> Tensor:
         """Add to flat scores [users x I], in place."""
-        rows, linked, scores = self._reached(users)
-        return all_scores.scatter_add_(0, (rows[:, None] * len(self.items) + linked).flatten(), scores.flatten())
+        on_host = all_scores.detach() if all_scores.is_cpu else torch.zeros(len(all_scores))
+        self.arrays.of_users(users.numpy(force=True)).add_to(on_host.numpy().reshape(len(users), -1))
+        return all_scores if all_scores.is_cpu else all_scores.add_(on_host.to(all_scores.device))

@@ -3,39 +3,45 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from recbole.data.dataloader import AbstractDataLoader
-
 from recbole_mm.config import registry
 from recbole_mm.config.entry import restore_config
 from recbole_mm.config.layers import RunConfig
-from recbole_mm.config.merging import changed, merged
-from recbole_mm.config.tunable import MACHINE
+from recbole_mm.config.merging import Values, changed, merged
+from recbole_mm.config.migration import migrated
+from recbole_mm.config.tunable import MACHINE, PATHS
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.contract import Model
 from recbole_mm.training import checkpoint
 from recbole_mm.training.experiment import Data, build_model, load_data
-from recbole_mm.training.trainer import Trainer
+
+
+def _with_dotted_names(settings: Mapping[str, Any]) -> Values:
+    """With each key of `eval_args` as a setting of its own, such as "eval_args.mode"."""
+    if not isinstance(settings.get("eval_args"), dict):
+        return dict(settings)
+    others = {name: value for name, value in settings.items() if name != "eval_args"}
+    return others | {f"eval_args.{key}": value for key, value in settings["eval_args"].items()}
 
 
 def stored_config(folder: RunFolder, changes: Mapping[str, Any], changeable: Sequence[str], **forced: Any) -> RunConfig:
     """The config of a run, with `changes` to the machine's settings and to the `changeable` ones."""
-    settings, allowed = folder.read_settings(), [*changeable, *MACHINE]
+    manifest, allowed = folder.read_manifest(), [*changeable, *MACHINE]
+    moved = {name: changes[name] for name in PATHS if name in changes}  # a migration may look at the dataset
+    settings = migrated(manifest["settings"] | moved, manifest["format"])
     if "model" in changes:
         changes = {**changes, "model": registry.resolved(changes["model"])}
     elif settings["model"] not in registry.model_names():
         name = settings["model"]
         raise UserError(f"{folder.path} is a run of {name}. Name its code again, as in --model=my_model.py:{name}.")
-    for key, value in changes.items():
-        parts = value.items() if key == "eval_args" and isinstance(value, dict) else ()
-        repeated = {f"{key}.{part}": settings[key].get(part) == given for part, given in parts}
-        for name, is_same in (repeated or {key: key in settings and settings[key] == value}).items():
-            if not (name in allowed or is_same):
-                raise UserError(
-                    f"{name} is not a setting that can change here.{suggestion(name, allowed)} "
-                    f"These can: {listing(allowed, len(allowed))}."
-                )
+    stored = _with_dotted_names(settings)
+    for name, value in _with_dotted_names(changes).items():
+        is_repeated = name in stored and stored[name] == value
+        if not (name in allowed or is_repeated):
+            raise UserError(
+                f"{name} is not a setting that can change here.{suggestion(name, allowed)} "
+                f"These can: {listing(allowed, len(allowed))}."
+            )
     return restore_config(merged(settings, changes, forced))
 
 
@@ -68,9 +74,3 @@ def reopened(folder: RunFolder, config: RunConfig) -> tuple[Data, Model]:
     checkpoint.restore(model, content)
     model.epoch = content["epoch"] + 1
     return data, model
-
-
-def score(trainer: Trainer, loader: AbstractDataLoader) -> dict[str, Any] | None:
-    """`trainer.evaluate`. Freshly sampled negatives depend on `split_seed` alone, not on what ran before."""
-    np.random.seed(trainer.config["split_seed"])
-    return trainer.evaluate(loader, False)

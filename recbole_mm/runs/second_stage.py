@@ -1,34 +1,45 @@
-"""Fitting a run's second stage on its validation split, and handing it to evaluation."""
+"""A run's second stage in each domain: its signals, and fitting or loading its scorers."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from recbole.data.dataloader import AbstractDataLoader
 from recbole.utils import EvaluatorType
 
+from recbole_mm.bundle.stages import Stages
+from recbole_mm.bundle.store import Folds, read_scorers
 from recbole_mm.config.layers import RunConfig
-from recbole_mm.datasets.dataset import Dataset
 from recbole_mm.datasets.domain_loaders import scored_domains
 from recbole_mm.datasets.log import Log
 from recbole_mm.datasets.two_domains import Domains, TwoDomains
 from recbole_mm.errors import UserError
-from recbole_mm.evaluation.queries import Queries, queries_of
-from recbole_mm.io.cache import Arrays
-from recbole_mm.io.domains import labelled, other_than
-from recbole_mm.io.run_folder import RunFolder, reading_arrays, write_arrays
-from recbole_mm.models.base import events_of
+from recbole_mm.evaluation.log_queries import hides_own_items, next_event_queries, owned_by, period_queries
+from recbole_mm.evaluation.queries import Queries
+from recbole_mm.evaluation.split_queries import queries_of
+from recbole_mm.evaluation.unpadding import histories_of, unpadded
+from recbole_mm.events.cooccurrence import latest_items
+from recbole_mm.events.ragged import Ragged
+from recbole_mm.io.domains import other_than
+from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.contract import Model
 from recbole_mm.models.multimodal.base import modality_shares
-from recbole_mm.serving.events import Events
-from recbole_mm.serving.features import Stock
-from recbole_mm.serving.scorer import FOLDS, Scorer, cross_fit
-from recbole_mm.serving.second_stage import SecondStage
-from recbole_mm.serving.signals import Signals
-from recbole_mm.serving.store import Vectors
+from recbole_mm.reranking.reranker import NEXT_EVENT, NEXT_PERIOD, Reranker
+from recbole_mm.reranking.scorer import Scorer
+from recbole_mm.reranking.signals import ItemFacts, Signals
+from recbole_mm.training.examples import gather_examples
+from recbole_mm.training.scorers import Plan, fit_scorers
+from recbole_mm.training.signals import Neighbours, build_signals, with_other_domain
 
-_NEIGHBOURS = 10
+_NEIGHBOURS = 10  # by content, for a model that has no knn_k
+_MOST_EVENTS = 40_000  # of validation, that a scorer for the next event is fitted on
+
+# The candidates from each of the sources in `reranking.candidates`.
+_WITHOUT_ORDER = {"first_stage": 100, "popular": 28}
+_FOR_A_PERIOD = {"own": 100, "first_stage": 100, "trending": 70, "ease": 30}
+_FOR_AN_EVENT = {"latest": 30, "first_stage": 70, "trending": 20, "following": 20}
+_UNSOLD = {"unsold": 20}
 
 logger = logging.getLogger(__name__)
 
@@ -38,78 +49,112 @@ def takes_second_stage(config: RunConfig, model: Model, has_validation: bool) ->
         return False
     if type(model).vectors is Model.vectors:
         raise UserError(f"Setting second_stage: {config['model']} has no user and item vectors for it to build on.")
-    if not (can := bool(has_validation and config["eval_step"] and config["eval_type"] == EvaluatorType.RANKING)):
-        logger.warning("There is no validation by ranking to fit a second stage on, so the run has none.")
-    return can
-
-
-def _neighbours(config: RunConfig, train: Domains, names: Iterable[str]) -> dict[str, np.ndarray]:
-    k = config["knn_k"] or _NEIGHBOURS
-    return {name: train.item_neighbours(name, k)[1].numpy(force=True) for name in names if name in train.modalities()}
-
-
-def _unfitted(config: RunConfig, model: Model, train: Domains, name: str, vectors: Vectors) -> SecondStage:
-    events = events_of(train.domains[name])
-    events = replace(events, items=events.items - 1)
-    shares = modality_shares(model.modalities, config["modality_weights"]) if model.modalities else {}
-    neighbours = {key: lists[1:] - 1 for key, lists in _neighbours(config, train.domains[name], shares).items()}
-    signals = Signals.build(events, len(vectors.items), neighbours, shares)
-    if not (isinstance(train, TwoDomains) and vectors.abroad):
-        return SecondStage(Stock(signals, vectors.items), events)
-    order = np.concatenate([train.joined_items()[domain][1:] for domain in (name, other_than(name))])
-    numbers = np.concatenate([[-1], order.argsort()])
-    neighbours = {key: numbers[lists[order]] for key, lists in _neighbours(config, train, shares).items()}
-    signals = signals.with_crossing(train.joined_matrix()[:, order], neighbours, shares)
-    return SecondStage(Stock(signals, vectors.items), events, foreign=vectors.abroad.histories)
-
-
-def _labels(domain: Dataset, queries: Queries) -> tuple[np.ndarray, Events]:
-    """The users of the validation split, and what each of them took. With sampled candidates, these are the queries."""
-    if queries.candidates is not None:
-        rows, items = queries.positives.nonzero()
-        return queries.users, Events.of(rows, items - 1, len(queries.users))
-    if isinstance(domain, Log):
-        users, items, _ = domain.period("valid")
-    else:
-        users, items = (domain.build()[1].inter_feat[field].numpy() for field in (domain.uid_field, domain.iid_field))
-    users, rows = np.unique(users[items > 0], return_inverse=True)
-    return users, Events.of(rows, items[items > 0] - 1, len(users))
+    if has_validation and config["eval_step"] and config["eval_type"] == EvaluatorType.RANKING:
+        return True
+    logger.warning("There is no validation by ranking to fit a second stage on, so the run has none.")
+    return False
 
 
 class SecondStages:
-    """A run's second stage in each domain. Validation is scored by scorers that have not seen a user's labels."""
+    def __init__(self, config: RunConfig, model: Model, dataset: Domains, first_stages: Mapping[str, Stages]) -> None:
+        self.config, self.model, self.train = config, model, dataset.build()[0]
+        self.has_learnt_content = model.learnt_content() is not None
+        self.unfitted = {}
+        for name, stages in first_stages.items():
+            signals = self._signals(name, stages)
+            if isinstance(self.train, TwoDomains):
+                signals = self._with_other_domain(self.train, name, signals, first_stages)
+            facts = ItemFacts(signals, stages.first.items, stages.first.newness)
+            self.unfitted[name] = replace(stages, second=Reranker(facts, {}))
 
-    def __init__(self, config: RunConfig, model: Model, dataset: Domains, vectors: Mapping[str, Vectors]) -> None:
-        self.model, self.dataset, self.vectors = model, dataset, vectors
-        train = dataset.build()[0]
-        self.whole = {name: _unfitted(config, model, train, name, vectors[name]) for name in dataset.domains}
-        self.out_of_fold: dict[str, SecondStage] = {}
+    def _neighbours(self, dataset: Domains) -> Neighbours:
+        """In RecBole's numbers."""
+        model, k = self.model, self.config["knn_k"] or _NEIGHBOURS
+        shares = modality_shares(model.modalities, self.config["modality_weights"]) if model.modalities else {}
+        names = [name for name in shares if name in dataset.modalities()]
+        return {name: (dataset.item_neighbours(name, k)[1].numpy(force=True), shares[name]) for name in names}
 
-    def fit(self, folder: RunFolder, valid: AbstractDataLoader) -> None:
-        arrays: dict[str, Arrays] = {}
-        for name, stage in self.whole.items():
-            queries = queries_of(scored_domains(self.model, valid)[name][1])
-            users, labels = _labels(self.dataset.domains[name], queries)
-            examples = stage.examples(self.vectors[name].first_stage, users, labels, queries.ranked)
-            # A first stage knows neither times nor repeats, so on a log even a scorer from ten users does far better.
-            scorer, folds = cross_fit(examples, needs_proof=not stage.signals.timed)
-            if scorer is folds[0]:
-                logger.info("Validation shows no gain from a second stage, so it keeps the model's order.")
-            arrays |= {labelled(name, str(n)): part.to_arrays() for n, part in enumerate([scorer, *folds])}
-        write_arrays(folder.scorers, arrays)
-        self.load(folder)
+    def _signals(self, name: str, stages: Stages) -> Signals:
+        domain = self.train.domains[name]
+        neighbours = {key: (unpadded(lists[1:]), share) for key, (lists, share) in self._neighbours(domain).items()}
+        return build_signals(
+            histories_of(domain),
+            stages.histories,
+            stages.first.n_sold,
+            neighbours,
+            domain.is_ordered,
+            domain.kinds.common,
+            self.has_learnt_content,
+        )
 
-    def load(self, folder: RunFolder) -> None:
-        """Take the scorers that were fitted in `folder`."""
-        if not folder.scorers.is_file():
-            raise UserError(f"{folder.scorers} is missing. Resuming the run writes it again.")
-        with reading_arrays(folder.scorers) as arrays:
-            for name, stage in self.whole.items():
-                scorer, *folds = (
-                    Scorer.from_arrays({key.rpartition("/")[2]: arrays[key] for key in arrays if key.startswith(at)})
-                    for at in (labelled(name, f"{n}/") for n in range(1 + FOLDS))
-                )
-                self.whole[name], self.out_of_fold[name] = (
-                    replace(stage, scorers=[scorer]),
-                    replace(stage, scorers=folds),
-                )
+    def _with_other_domain(
+        self, pair: TwoDomains, name: str, signals: Signals, stages: Mapping[str, Stages]
+    ) -> Signals:
+        domains = name, other_than(name)
+        joined_numbers = np.concatenate([pair.joined_items()[domain][1:] for domain in domains])
+        number_of_joined = np.concatenate([[-1], joined_numbers.argsort()])
+        neighbours = {
+            key: (number_of_joined[lists[joined_numbers]], share)
+            for key, (lists, share) in self._neighbours(pair).items()
+        }
+        own, other = (latest_items(stages[domain].histories) for domain in domains)
+        people = np.concatenate(
+            [pair.people()[domains[0]][1:][own.owners], pair.people()[domains[1]][1:][other.owners]]
+        )
+        groups = Ragged.grouped(people, np.concatenate([own.items, other.items + signals.n_items]), people.max() + 1)
+        return with_other_domain(signals, groups, len(joined_numbers), neighbours)
+
+    def fit(self, valid: AbstractDataLoader) -> dict[str, Folds]:
+        loaders = scored_domains(self.model, valid)
+        return {name: self._fit_domain(stages, loaders[name][1]) for name, stages in self.unfitted.items()}
+
+    def _fit_domain(self, stages: Stages, valid: AbstractDataLoader) -> Folds:
+        log = valid.dataset
+        if not isinstance(log, Log):
+            queries = queries_of(valid)
+            sources = _FOR_AN_EVENT if queries.question == NEXT_EVENT else _WITHOUT_ORDER
+            return {queries.question: self._fit(stages, queries, sources, judged_list=None)}
+
+        folds, is_repeatable = {}, self.config["repeatable"]
+        if log.question == NEXT_PERIOD:
+            queries = period_queries(valid, with_repeats=True, with_strangers=True)
+            queries = replace(queries, hidden=owned_by(log, queries.users))
+            folds[NEXT_PERIOD] = self._fit(stages, queries, _FOR_A_PERIOD, judged_list=int(is_repeatable))
+        if len(queries := next_event_queries(valid, _MOST_EVENTS)):
+            queries = replace(queries, hidden=owned_by(log, queries.users, queries.fresh))
+            judged_list = int(not hides_own_items(log, is_repeatable))
+            folds[NEXT_EVENT] = self._fit(stages, queries, _FOR_AN_EVENT, judged_list)
+        return folds
+
+    def _fit(self, stages: Stages, queries: Queries, sources: dict[str, int], judged_list: int | None) -> list[Scorer]:
+        """On a log, each query has a list of new items (0) and one with repeats (1), of which one is judged."""
+        sources = sources | _UNSOLD if self.has_learnt_content else sources
+        is_next_event = queries.question == NEXT_EVENT
+        most_candidates = 3_000_000 if is_next_event else 1_500_000
+        examples = gather_examples(stages, queries, sources, judged_list is not None, most_candidates)
+        # A first stage without order knows nearly all that the second does, so there the second must prove itself.
+        needs_proof = not queries.train.is_ordered
+        plan = (
+            Plan(32, 700, judged_list or 0, needs_proof)
+            if is_next_event
+            else Plan(16, 500, judged_list or 0, needs_proof)
+        )
+        scorers = fit_scorers(examples, plan)
+        outcome = "shows no gain, so the first stage's order stays" if scorers[0].is_neutral else "is kept"
+        logger.debug(
+            "The scorer for %s, fitted on %d examples, %s.", queries.question, len(examples.block.users), outcome
+        )
+        return scorers
+
+    def load(self, folder: RunFolder) -> tuple[dict[str, Stages], dict[str, Sequence[Stages]]]:
+        """With the scorers that were fitted in `folder`: each domain's stages to serve, and those for each fold."""
+        served: dict[str, Stages] = {}
+        by_fold: dict[str, Sequence[Stages]] = {}
+        for name, stages in self.unfitted.items():
+            assert stages.second is not None
+            folds = read_scorers(folder, name, stages.second.facts.signals)
+            served[name], *by_fold[name] = (
+                replace(stages, second=Reranker(stages.second.facts, dict(zip(folds, scorers, strict=True))))
+                for scorers in zip(*folds.values(), strict=True)
+            )
+        return served, by_fold

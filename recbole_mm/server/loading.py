@@ -7,7 +7,6 @@ from typing import Self
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.run_folder import RunFolder
-from recbole_mm.serving.opened import EXCLUDE
 from recbole_mm.serving.recommender import Recommender
 
 Stamp = tuple[object, ...]  # of some files; it changes whenever one of them does
@@ -46,7 +45,7 @@ class Loaded:
     def open(cls, path: Path, domain: str | None) -> Self:
         stamp, folder = stamp_of_run(path), RunFolder(path)
         recommender = Recommender(path.resolve(), domain)
-        _warm_up(recommender)
+        recommender.warm_up()
         model, finished = folder.read_manifest()["model"], folder.result.stat().st_mtime
         if stamp_of_run(path) != stamp:
             raise UserError(f"{path} changed while it was read.")
@@ -58,7 +57,7 @@ class Loaded:
             return self
         stamp = stamp_of(paths)
         recommender = self.without_feed.with_item_files(paths)
-        _warm_up(recommender)
+        recommender.warm_up()
         return replace(self, recommender=recommender, feed_stamp=stamp)
 
     @property
@@ -72,17 +71,5 @@ class Loaded:
     @property
     def index_recall(self) -> float | None:
         """None if the run has no index."""
-        index = self.recommender.vectors.index
+        index = self.recommender.stages.first.index
         return index.recall if index else None
-
-
-def _warm_up(run: Recommender) -> None:
-    for exclude in EXCLUDE:
-        run.excluded(exclude)
-    for column in run.catalogue.columns.values():
-        column.prepare()
-    item = run.item_ids[0]
-    run.recommend(run.user_ids[0], history=item, with_="reason")
-    run.together(item)
-    if run.vectors.items.shape[1] > 1:
-        run.similar(item)

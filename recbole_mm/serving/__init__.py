@@ -1,1 +1,1 @@
-"""Recommendations from a run folder. Only numpy is imported up front, RecBole never, and torch to encode new items."""
+"""A request in, lists out: the user's own ids, their events, filters and reasons. `bundle` does the ranking."""

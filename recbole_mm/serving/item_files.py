@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from recbole_mm.bundle.content import Content
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
 from recbole_mm.io.modality_files import read_id_list, read_matrix
@@ -22,7 +23,6 @@ from recbole_mm.preparation.importers.images import find_images
 from recbole_mm.preparation.importers.items import ItemTables, read_texts
 from recbole_mm.preparation.importers.vectors import read_column
 from recbole_mm.serving.catalogue import Cell
-from recbole_mm.serving.new_items import KeptContent
 
 _Part = tuple[str | None, Iterable[tuple[str, Any]]]  # a modality, or None for neighbour lists; and its values by id
 Rows = dict[str, dict[str, Cell]]
@@ -43,11 +43,11 @@ def _binary(path: Path, dialect: Dialect) -> _Part:
     return None if match["kind"] == "knn" else match["numbered"] or match["listed"], zip(ids, matrix, strict=True)
 
 
-def _atomic(path: Path, dialect: Dialect, content: KeptContent) -> Iterator[_Part]:
+def _atomic(path: Path, dialect: Dialect, content: Content) -> Iterator[_Part]:
     table, ending = dialect.open(path, dialect.item), path.suffix[1:]
     if ending == "item":
         for name, column in content.columns.items():
-            if column in table and name in content.texts:
+            if column in table and name in content.method.text_modalities:
                 yield name, zip(*read_cells(table, column, dialect), strict=True)
             elif column in table and table.type_of(column) == "float_seq":
                 yield name, zip(*read_vectors(table, column, dialect), strict=True)
@@ -72,7 +72,7 @@ def _rows(table: Columns, key: str, vector_columns: Collection[str]) -> Rows:
     return {row.pop("item_id"): row for row in rows}
 
 
-def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]) -> tuple[list[_Part], Rows]:
+def _table(path: Path, dialect: Dialect, content: Content, recipe: Mapping[str, Any]) -> tuple[list[_Part], Rows]:
     """A table of items, read with the flags with which the dataset was prepared."""
     flags = recipe.get("prepared_with", {})
     opener = Opener.as_prepared(flags, dialect.encoding)
@@ -81,13 +81,19 @@ def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[s
     if len(items) == 1:
         raise UserError(f"{path} has no rows.")
     sources = vector_sources(flags.get("vectors", ()))
-    vectors = {name: column for name in content.reduced if (column := sources.get(name, [name])[0]) in table}
+    vectors = {
+        name: column for name in content.method.vector_modalities if (column := sources.get(name, [name])[0]) in table
+    }
     vectors = {name: column for name, column in vectors.items() if name not in recipe.get("encoders", ())}
     parts: list[_Part] = [
         (name, zip(items[1:], read_column(table, key, column, items)[1:], strict=True))
         for name, column in vectors.items()
     ]
-    texts = {name: [column] for name, column in content.columns.items() if name in content.texts and column in table}
+    texts = {
+        name: [column]
+        for name, column in content.columns.items()
+        if name in content.method.text_modalities and column in table
+    }
     if "text" in recipe.get("encoders", ()) and "text" in content.columns:
         texts["text"] = [name for name in recipe["text_columns"] if name in table]
     parts += [
@@ -99,7 +105,7 @@ def _table(path: Path, dialect: Dialect, content: KeptContent, recipe: Mapping[s
 
 
 def read_new_items(
-    paths: Iterable[Path], dialect: Dialect, content: KeptContent, recipe: Mapping[str, Any]
+    paths: Iterable[Path], dialect: Dialect, content: Content, recipe: Mapping[str, Any]
 ) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]], dict[Path, Rows]]:
     """Return the features by modality and item, the nearest items by item, and each table's rows by item."""
     features: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -119,7 +125,7 @@ def read_new_items(
                 table = dialect.open(path, dialect.item)
                 cells = _rows(table, table.names[table.position(dialect.item)], ())
         if not (parts or cells):
-            texts = [content.columns[name] for name in content.texts]
+            texts = [content.columns[name] for name in content.method.text_modalities]
             raise UserError(
                 f"{path} has nothing that this run can place items by. A file such as new.text needs a float_seq "
                 f"or token_seq column, and a .item file the run's own columns of text ({listing(texts)})."

@@ -1,27 +1,31 @@
 """Answering requests from a finished run."""
 
-import logging
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from itertools import compress
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Unpack
 
 import numpy as np
 
-from recbole_mm.errors import UserError, listing
-from recbole_mm.serving import index
+from recbole_mm.bundle.encoders import ModelEncoder
+from recbole_mm.bundle.stages import Limits
+from recbole_mm.errors import UserError
+from recbole_mm.events.compiled import in_blocks
+from recbole_mm.events.ragged import Ragged
+from recbole_mm.events.table import Table
+from recbole_mm.events.top_k import Found, forbid, rows_per_block, stacked, top_k
+from recbole_mm.serving import shaping
+from recbole_mm.serving.audience import Audience
+from recbole_mm.serving.given_events import GivenEvents, History
+from recbole_mm.serving.ids import Ids, as_list, distinct_ids
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.opened import Ids, OpenedRun, as_list, distinct_ids
-from recbole_mm.serving.people import Histories, People, numbered_events
-from recbole_mm.serving.request import Found, Options, Request
-from recbole_mm.serving.search import Ragged, search
+from recbole_mm.serving.opened import EXCLUDE, OpenedRun
+from recbole_mm.serving.reasons import item_reasons, reasons
+from recbole_mm.serving.request import Options, Request
+from recbole_mm.serving.together import Together
 
-if TYPE_CHECKING:
-    from recbole_mm.serving.together import Together
+Histories = History | Mapping[str, History] | GivenEvents
 
-_LEAST_ALLOWED = 0.9  # under a narrower filter, an index would miss too much
-
-logger = logging.getLogger(__name__)
+_TASTE_WEIGHT = 0.5  # of a user's own scores, against those for the items of a cart
 
 
 class Recommender(OpenedRun):
@@ -37,124 +41,150 @@ class Recommender(OpenedRun):
         users: Ids | None = None,
         k: int | None = None,
         *,
-        history: Ids | Mapping[str, Ids] | Histories | None = None,
-        exclude: str = "known",
+        history: Histories | None = None,
+        exclude: str | None = None,
         **options: Unpack[Options],
     ) -> Lists:
         """The best items for each of `users`, or for every user. One whom the run does not know gets what is popular.
 
-        With `users`, `history` has events that add to what the run knows: a list for each user, or one for all. Alone,
-        it has whole histories: several by name, or one, whose user is called "new".
-        `exclude` says which of a user's own items are left out: "known" (all), "train+valid", "train" or "none".
+        A history is a list of events, oldest first: ids, or {"item": id, "time": ..., "event": ...}. With `users`,
+        `history` has events that add to what the run knows: a list for each user, or one for all. Alone, it has whole
+        histories: several by name, or one, whose user is called "new".
+        `exclude` says which of a user's own items are left out: "known" (all), "target", "train+valid", "train" or
+        "none". The default answers the question that the run was trained for.
         """
-        request, are_fresh = Request(self, options), users is not None
-        names = self.asked_users(users)
-        if history is not None and not isinstance(history, Histories):
-            shared = dict.fromkeys(names if are_fresh else ["new"], as_list(history))
-            history = Histories.of(history if isinstance(history, Mapping) else shared)
-        names = history.names if history and not are_fresh else names
-        if history:
-            numbers = self.numbers("user", names)
+        request = Request(self, options)
+        exclude = self._exclude(request, exclude)
+        if users is None and history is not None:
+            audience = Audience.of_histories(self, _events(history, ["new"]), exclude, request.unknown)
         else:
-            numbers = request.numbers("user", names, "users", "get what is popular")
-        exclude = exclude if options.get("candidates") is None else "none"
-        people = People.stored(self, numbers if are_fresh or not history else np.full(len(names), -1), exclude)
-        if history:
-            rows = {name: row for row, name in enumerate(names)}
-            owners = np.array([rows.get(name, -1) for name in history.names], np.int64)[history.owners]
-            items, far = request.history_numbers(history.items)
-            visited = (far >= 0) & (owners >= 0)
-            visits = Ragged.grouped(owners[visited], far[visited], len(names))
-            events = numbered_events(self, history, owners, items, numbers, are_fresh)
-            people = people.with_events(self, events, visits, exclude != "none")
-            request.numbers(
-                "user", list(compress(names, people.basis == "popular")) * are_fresh, "users", "get what is popular"
-            )
-        is_empty = people.own.lengths + people.foreign.lengths == 0
-        if untrained := list(compress(names, (people.basis == "user") & is_empty)):
-            logger.warning(
-                "The model saw no interaction of the users %s, so their lists mean little. Pass a history instead.",
-                listing(map(repr, untrained), 3),
-            )
-        return request.answer("user_id", names, k, partial(self._rank, people), people)
+            names = self.asked_users(users)
+            given = None if history is None else _events(history, names)
+            audience = Audience.of_users(self, names, given, exclude, request.unknown)
+
+        def limits(allowed: np.ndarray | None) -> Limits:
+            return Limits(audience.hidden, allowed, reranks_all=request.candidates is not None)
+
+        def rank(rows: np.ndarray, length: int, allowed: np.ndarray | None) -> Found:
+            if len(rows) == len(audience.names):
+                return self.stages.rank(audience.people, length, limits(allowed))
+            return self.stages.rank(audience.people.take(rows), length, limits(allowed).take(rows))
+
+        def explain(lists: np.ndarray, allowed: np.ndarray | None, labels: Sequence[object]) -> np.ndarray:
+            return reasons(self, audience, limits(allowed), lists, labels, item_reasons(self))
+
+        return request.answer("user_id", audience.names, k, rank, audience.basis, explain)
 
     def recommend_new(
-        self,
-        histories: Ids | Mapping[str, Ids],
-        k: int | None = None,
-        *,
-        exclude: str = "known",
-        **options: Unpack[Options],
+        self, histories: Histories, k: int | None = None, *, exclude: str | None = None, **options: Unpack[Options]
     ) -> Lists:
         """`recommend` for users who are given by their whole histories."""
         return self.recommend(None, k, history=histories, exclude=exclude, **options)
 
-    def similar(self, items: Ids, k: int | None = None, **options: Unpack[Options]) -> Lists:
-        """The items nearest to each of `items`, by the cosine of the model's vectors."""
-        if self.vectors.items.shape[1] == 1:
+    def similar(
+        self,
+        items: Ids,
+        k: int | None = None,
+        *,
+        cart: bool = False,
+        user: str | None = None,
+        **options: Unpack[Options],
+    ) -> Lists:
+        """The items nearest to each of `items`, by the cosine of the model's vectors.
+
+        A `cart` gets one list for all its items. For a `user`, the lists lean to their taste and leave out their own.
+        """
+        if self.stages.first.items.shape[1] == 1:
             raise UserError("items: this model has no vectors by which items are similar. Ask what is taken together.")
 
-        def rank(rows: np.ndarray, length: int, allowed: np.ndarray | None, themselves: Ragged) -> Found:
-            return search(self.directions[rows], self.directions, length, themselves, None, allowed)
+        def mean_cosines(carts: Ragged) -> np.ndarray:
+            means = Table.weighing(carts, 1 / carts.lengths[carts.owners]).times(self.directions)
+            return means @ self.directions.T
 
-        return self._of_items(items, k, rank, options)
+        return self._for_items(items, k, cart, user, mean_cosines, Request(self, options))
 
-    def together(self, items: Ids, k: int | None = None, **options: Unpack[Options]) -> Lists:
-        """The items that are most often taken with each of `items`, for how often they are taken at all."""
+    def together(
+        self,
+        items: Ids,
+        k: int | None = None,
+        *,
+        cart: bool = False,
+        user: str | None = None,
+        **options: Unpack[Options],
+    ) -> Lists:
+        """The items most often taken with each of `items`, for how often they are taken at all. Else as `similar`."""
 
-        def rank(rows: np.ndarray, length: int, allowed: np.ndarray | None, themselves: Ragged) -> Found:
-            queries, nothing = (np.zeros((size, 1), np.float32) for size in (len(rows), len(self.item_ids)))
-            rows = np.where(rows < self.n_trained_items, rows, -1)
-            found, values = search(
-                queries, nothing, length, themselves, None, allowed, lambda at: self.pairs.scores(rows[at])
-            )
-            return found, np.where(values > 0, values, -np.inf)
+        def sums(carts: Ragged) -> np.ndarray:
+            return self._together.scores(carts, self.directions)
 
-        return self._of_items(items, k, rank, options)
+        return self._for_items(items, k, cart, user, sums, Request(self, options))
+
+    def warm_up(self) -> None:
+        """Read, compute and compile now all that a request may need, so that none has to wait for it."""
+        for exclude in EXCLUDE:
+            self.excluded(exclude)
+        for column in self.catalogue.columns.values():
+            column.prepare()
+        user, item = self.user_ids[0], self.item_ids[0]
+        self.recommend(user)
+        self.recommend_new([])
+        if not isinstance(self.stages.first.encoder, ModelEncoder):
+            self.recommend(user, history=[item, self.item_ids[-1]], with_="reason")
+        self.together(item)
+        if self.stages.first.items.shape[1] > 1:
+            self.similar(item)
 
     @cached_property
-    def pairs(self) -> "Together":
-        from recbole_mm.serving.together import Together
+    def _together(self) -> Together:
+        return Together.of(self.bundle)
 
-        return Together.of(self)
+    def _exclude(self, request: Request, asked: str | None) -> str:
+        """Given candidates are all ranked, the user's own included."""
+        exclude = asked or self.bundle.default_exclude
+        self.excluded(exclude)  # it refuses a wrong name
+        return exclude if request.candidates is None else "none"
 
-    def _of_items(
+    def _for_items(
         self,
         items: Ids,
         k: int | None,
-        rank: Callable[[np.ndarray, int, np.ndarray | None, Ragged], Found],
-        options: Options,
+        is_cart: bool,
+        user: str | None,
+        scores_of: Callable[[Ragged], np.ndarray],
+        request: Request,
     ) -> Lists:
-        request, ids = Request(self, options), distinct_ids(items)
-        numbers = request.numbers("item", ids, "items")
+        ids = distinct_ids(items)
+        numbers = request.item_numbers(ids, "items")
+        names = [",".join(ids)] if is_cart else ids
+        carts = Ragged(np.array([0, len(ids)]) if is_cart else np.arange(len(ids) + 1), numbers).where(numbers >= 0)
+        shopper = None
+        if user is not None:
+            shopper = Audience.of_users(self, [str(user)], None, self._exclude(request, None), request.unknown)
 
-        def of_rows(rows: np.ndarray, length: int, allowed: np.ndarray | None) -> Found:
-            chosen = numbers[rows]
-            found, values = rank(chosen, length, allowed, Ragged(np.arange(len(rows) + 1), chosen.clip(min=0)))
-            return found, np.where(chosen[:, None] < 0, -np.inf, values)
+        def rank(rows: np.ndarray, length: int, allowed: np.ndarray | None) -> Found:
+            def of_block(block: slice) -> Found:
+                some = carts.take(rows[block])
+                scores = scores_of(some)
+                scores[some.lengths == 0] = -np.inf
+                forbid(scores, some, allowed)
+                if shopper:
+                    scores[:, shopper.hidden.items] = -np.inf
+                return top_k(scores, length)
 
-        return request.answer("query_item_id", ids, k, of_rows, None)
+            return stacked(in_blocks(of_block, len(rows), rows_per_block(len(self.item_ids))), length)
 
-    def _rank(self, people: People, rows: np.ndarray, k: int, allowed: np.ndarray | None) -> Found:
-        vectors, is_popular = people.vectors, people.basis[rows] == "popular"
-        is_narrow = k > index.DEPTH or (allowed is not None and allowed.mean() < _LEAST_ALLOWED)
-        exact_for = None
-        if vectors.index and len(people.basis) == 1 and not is_narrow:
-            exact_for = np.concatenate([people.own.items, people.second.stock.always_scored if people.second else rows])
-        if people.second:
-            found = people.second.search(
-                partial(vectors.first_stage, exact_for=exact_for), rows + 1, k, people.hidden, allowed
-            )
-        elif exact_for is not None:  # the scores stand in for the items' vectors
-            scores = vectors.first_stage(rows + 1, exact_for).T
-            found = search(np.ones((1, 1), np.float32), scores, k, people.hidden, rows, allowed)
-        else:
-            links = vectors.links.scores if vectors.links else None
-            found = search(vectors.users[rows], vectors.items, k, people.hidden, rows, allowed, links)
-        if is_popular.any() and not self.uses_times:  # on a log, the second stage has learnt what newcomers take
-            popular = np.pad(vectors.popular, (0, len(self.item_ids) - self.n_trained_items))[:, None]
-            shared = search(np.ones((1, 1), np.float32), popular, found[0].shape[1], None, None, allowed)
-            found[1][is_popular] = -np.inf
-            for whole, part in zip(found, shared, strict=True):
-                whole[is_popular, : part.shape[1]] = part
-        return found
+        if shopper is None:
+            return request.answer("query_item_id", names, k, rank)
+        taste = self.stages.first.scores(shopper.people)[0]
+        personal = shaping.with_bonus(rank, lambda rows, listed: taste[listed], _TASTE_WEIGHT)
+        return request.answer("query_item_id", names, k, personal)
+
+
+def _events(history: Histories, names: list[str]) -> GivenEvents:
+    """One history is that of each of `names`. So is a single event, unless a user is called "item"."""
+    if isinstance(history, GivenEvents):
+        return history
+    is_one_event = isinstance(history, Mapping) and "item" in history and history.keys() <= {"item", "time", "event"}
+    if isinstance(history, Mapping) and not (is_one_event and isinstance(history["item"], str | int)):
+        return GivenEvents.of(history)
+    return GivenEvents.of(dict.fromkeys(names, as_list(history)))

@@ -1,29 +1,28 @@
-"""What all requests share: unknown ids, filters, caps, candidates and further columns."""
+"""What all requests share: filters, candidates, the shape of the lists, and further columns."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
+from numbers import Real
 from typing import Any, TypedDict
 
 import numpy as np
 
 from recbole_mm.errors import UserError, listing
+from recbole_mm.reranking.signals import STALE
+from recbole_mm.serving import shaping
 from recbole_mm.serving.catalogue import Where
+from recbole_mm.serving.ids import Ids, as_list, distinct_ids
 from recbole_mm.serving.lists import Lists
-from recbole_mm.serving.opened import Ids, OpenedRun, as_list, distinct_ids
-from recbole_mm.serving.people import People
-from recbole_mm.serving.reasons import reasons
+from recbole_mm.serving.opened import OpenedRun
+from recbole_mm.serving.shaping import Rank
+from recbole_mm.serving.unknown_ids import UnknownIds
 
-Found = tuple[np.ndarray, np.ndarray]  # items and scores, [lists, k]
-Rank = Callable[[np.ndarray, int, np.ndarray | None], Found]  # of some lists, with a length and the allowed items
+Explain = Callable[[np.ndarray, np.ndarray | None, Sequence[object]], np.ndarray]  # (lists, allowed, labels) -> reasons
 
 MAX_ROWS = 250_000_000  # an answer is held in memory, at 12 bytes a row
-MAX_DEPTH = 5000  # the items through which a capped list looks, if k is less
-_CAPPED_AT_ONCE = 1024
-
-logger = logging.getLogger(__name__)
+_DEFAULT_LENGTH = 10
+_FULL_NOVELTY = 2.0  # at a novelty of 1, rarity weighs so many times as much as the score
 
 
 class Options(TypedDict, total=False):
@@ -34,141 +33,118 @@ class Options(TypedDict, total=False):
     where: Where | None  # conditions on the catalogue's columns: {"category": "Kitchen", "price": {"max": 20}}
     cap: Mapping[str, int] | None  # the most items of a list that share a column's value: {"parent": 1}
     candidates: Ids | None  # items to rank, all of them, whether the user has them and the run knows them or not
+    novelty: float | None  # from 0 to 1: how far popular items give way to others that fit
+    new_places: int | None  # places that are kept for unsold items
     with_: str | Iterable[str] | None  # columns of the catalogue to add to each row, "reason" and "basis"
     unknown: str  # "popular" skips and reports unknown ids; "error" refuses them
 
 
-def _dropping_none(rank: Rank, rows: np.ndarray, k: int, allowed: np.ndarray | None) -> Found:
-    """`rank`, with the allowed items that it has no score for at the end of each list."""
-    assert allowed is not None
-    wanted = np.flatnonzero(allowed)
-    width = min(k, len(wanted))
-    ranked_items, ranked_scores = rank(rows, k, allowed)
-    items, scores = np.zeros((len(rows), width), np.int64), np.full((len(rows), width), -np.inf, np.float32)
-    shared = min(width, ranked_items.shape[1])
-    items[:, :shared], scores[:, :shared] = ranked_items[:, :shared], ranked_scores[:, :shared]
-    n_filled = np.isfinite(scores).sum(axis=1)
-    for row in np.flatnonzero(n_filled < width):
-        end = n_filled[row]
-        items[row, end:] = np.setdiff1d(wanted, items[row, :end])[: width - end]
-        scores[row, end:] = scores[row, :end].min(initial=0) - 1
-    return items, scores
-
-
-@dataclass
 class Request:
-    """The options of one call, and the unknown ids that it has met."""
+    """The options of one call."""
 
-    run: OpenedRun
-    options: Options
-    skipped: dict[str, None] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if extra := self.options.keys() - Options.__annotations__.keys():
+    def __init__(self, run: OpenedRun, options: Options) -> None:
+        if extra := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"There is no option {listing(extra)}. The options are {listing(Options.__annotations__)}.")
-        if self.options.get("unknown", "popular") not in ("popular", "error"):
-            raise UserError(f"unknown={self.options['unknown']!r}: choose popular or error.")
-        for option in ("allow", "block", "candidates"):  # they are read twice, which an iterator cannot be
-            if (ids := self.options.get(option)) is not None:
-                self.options[option] = as_list(ids)
+        self.run, self.options, self.unknown = run, options, UnknownIds(options.get("unknown", "popular"))
+        self.allow = None if options.get("allow") is None else as_list(options["allow"])
+        self.block = None if options.get("block") is None else as_list(options["block"])
+        self.candidates = None if options.get("candidates") is None else distinct_ids(options["candidates"])
 
-    def numbers(self, kind: str, ids: list[Any], option: str, outcome: str = "are skipped") -> np.ndarray:
-        numbers = self.run.numbers(kind, ids)
-        if (absent := numbers < 0).any():
-            strange = dict.fromkeys(map(str, compress(ids, absent)))
-            if self.options.get("unknown") == "error":
-                raise UserError(f"{option}: the run has no {kind} {listing(map(repr, strange), 5)}.")
-            logger.warning("%s: unknown %ss %s: %s.", option, kind, outcome, listing(strange, 3))
-            self.skipped |= strange if outcome == "are skipped" else {}
+    def item_numbers(self, ids: list[Any], option: str, outcome: str = "are skipped") -> np.ndarray:
+        numbers = self.run.numbering.items(ids)
+        self.unknown.note(option, "item", [ids[place] for place in np.flatnonzero(numbers < 0)], outcome)
         return numbers
 
-    def history_numbers(self, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Each item's number in the served domain, and its number in the other one. At least one is -1."""
-        far, own = np.full(len(ids), -1), self.run.numbers("item", ids)
-        far[own < 0] = [self.run.foreign_numbers.get(item, -1) for item in compress(ids, own < 0)]
-        self.numbers("item", list(compress(ids, (own < 0) & (far < 0))), "history")
-        return own, far
-
-    def _marked(self, ids: Ids, option: str, outcome: str = "are skipped") -> np.ndarray:
-        marks = np.zeros(len(self.run.item_ids) + 1, bool)
-        marks[self.numbers("item", as_list(ids), option, outcome)] = True
-        return marks[:-1]
+    def _marked(self, numbers: np.ndarray) -> np.ndarray:
+        marks = np.zeros(len(self.run.item_ids), bool)
+        marks[numbers[numbers >= 0]] = True
+        return marks
 
     def _allowed(self) -> np.ndarray | None:
-        options, masks = self.options, []
-        if (ids := options.get("allow")) is not None:
-            masks.append(self._marked(ids, "allow"))
-        if (ids := options.get("candidates")) is not None:
-            masks.append(self._marked(ids, "candidates", "come last"))
-        if (ids := options.get("block")) is not None:
-            masks.append(~self._marked(ids, "block"))
-        if where := options.get("where"):
+        masks = []
+        if self.allow is not None:
+            masks.append(self._marked(self.item_numbers(self.allow, "allow")))
+        if self.candidates is not None:
+            masks.append(self._marked(self.item_numbers(self.candidates, "candidates", "come last")))
+        if self.block is not None:
+            masks.append(~self._marked(self.item_numbers(self.block, "block")))
+        if where := self.options.get("where"):
             masks += self.run.catalogue.passing(where)
         return np.logical_and.reduce(masks) if masks else None
 
-    def _capped(self, rank: Rank, n_lists: int, k: int, allowed: np.ndarray | None) -> Found:
-        """Look four times as deep for as long as a list is short and has more to show."""
-        caps = [(self.run.catalogue.column(name, "cap"), cap) for name, cap in (self.options["cap"] or {}).items()]
-        if not all(isinstance(cap, int) and cap > 0 for _, cap in caps):
-            raise UserError("cap: give each column a whole number of at least 1, as in parent=1.")
-        found, values = np.zeros((n_lists, k), np.int64), np.full((n_lists, k), -np.inf, np.float32)
-        for rows in np.split(np.arange(n_lists), range(_CAPPED_AT_ONCE, n_lists, _CAPPED_AT_ONCE)):
-            depth = max(100, k)
-            while len(rows):
-                items, scores = rank(rows, depth, allowed)
-                kept = np.isfinite(scores)
-                has_more = kept.sum(axis=1) == depth
-                for column, cap in caps:
-                    kept = column.within_cap(items, kept, cap)
-                best = np.arange(len(rows))[:, None], (~kept).argsort(axis=1, stable=True)[:, :k]
-                found[rows, : best[1].shape[1]] = items[best]
-                values[rows, : best[1].shape[1]] = np.where(kept, scores, -np.inf)[best]
-                rows = rows[has_more & (kept.sum(axis=1) < k) & (depth < MAX_DEPTH)]
-                depth = min(4 * depth, MAX_DEPTH)
-        return found, values
-
-    def answer(self, query_column: str, names: list[str], k: int | None, rank: Rank, people: People | None) -> Lists:
-        run, given = self.run, self.options.get("candidates")
-        self.options["candidates"] = candidates = None if given is None else distinct_ids(given)
-        k = k if k is not None else 10 if candidates is None else len(candidates) or 1
+    def _length(self, k: int | None, n_lists: int) -> int:
+        if k is None:
+            k = _DEFAULT_LENGTH if self.candidates is None else max(1, len(self.candidates))
         if not isinstance(k, int | np.integer) or k < 1:
             raise UserError(f"k={k!r}: a list needs a length of at least 1.")
-        length, allowed = min(k, len(run.item_ids)), self._allowed()
-        if len(names) * length > MAX_ROWS:
-            raise UserError(f"{len(names):,} lists of k={k:,} items exceed {MAX_ROWS:,} rows. Ask for fewer at a time.")
-        if candidates and allowed is not None:
-            rank = partial(_dropping_none, rank)
-        if self.options.get("cap"):
-            found = self._capped(rank, len(names), length, allowed)
-        else:
-            found = rank(np.arange(len(names)), length, allowed)
-        last = self._unknown_candidates(candidates or [])
-        basis = [] if people is None else people.basis.tolist()
-        lists = Lists(query_column, names, run.item_ids, *found, basis, list(self.skipped))
-        return replace(lists, extra=self._extra(lists, people)).followed_by(last, k)
+        if n_lists * min(k, len(self.run.item_ids)) > MAX_ROWS:
+            raise UserError(f"{n_lists:,} lists of k={k:,} items exceed {MAX_ROWS:,} rows. Ask for fewer at a time.")
+        return int(k)
 
-    def _unknown_candidates(self, candidates: list[str]) -> list[str]:
+    def _shaped(self, rank: Rank) -> Rank:
+        first = self.run.stages.first
+        novelty, new_places = self.options.get("novelty") or 0, self.options.get("new_places") or 0
+        if not (isinstance(novelty, Real) and 0 <= float(novelty) <= 1):
+            raise UserError(f"novelty: give a number from 0 to 1, not {novelty!r}.")
+        if not (isinstance(new_places, int | np.integer) and new_places >= 0):
+            raise UserError(f"new_places: give a whole number of places, not {new_places!r}.")
+        caps = [(self.run.catalogue.column(name, "cap"), cap) for name, cap in (self.options.get("cap") or {}).items()]
+        if not all(isinstance(cap, int) and cap > 0 for _, cap in caps):
+            raise UserError("cap: give each column a whole number of at least 1, as in parent=1.")
+
+        if self.candidates is not None:
+            rank = shaping.dropping_none(rank)
+        if novelty:
+            # An unsold item counts as a usual one here, since `new_places` is the option for those.
+            popular = np.pad(first.popular, (0, len(first.newness)), constant_values=first.popular.mean())
+            rarity = -np.log(popular + first.popular.mean())
+            rank = shaping.with_bonus(rank, lambda rows, items: rarity[items], _FULL_NOVELTY * novelty)
+        if new_places and len(first.newness):
+            is_new = np.pad(first.newness != STALE, (first.n_sold, 0))
+            rank = shaping.with_new_places(rank, is_new, min(new_places, len(first.newness)))
+        return shaping.with_caps(rank, caps) if caps else rank
+
+    def answer(
+        self,
+        query_column: str,
+        names: list[str],
+        k: int | None,
+        rank: Rank,
+        basis: np.ndarray | None = None,
+        explain: Explain | None = None,
+    ) -> Lists:
+        """A list for each of `names`. Only lists for people have a `basis`, and can be explained."""
+        k, allowed = self._length(k, len(names)), self._allowed()
+        items, scores = self._shaped(rank)(np.arange(len(names)), min(k, len(self.run.item_ids)), allowed)
+        last = self._unknown_candidates()
+        bases = [] if basis is None else basis.tolist()
+        lists = Lists(
+            query_column, names, self.run.item_ids, items.clip(min=0), scores, bases, list(self.unknown.skipped)
+        )
+
+        asked = as_list(self.options.get("with_") or ())
+        computed = ("reason", "basis") if explain else ()
+        columns = {name: self.run.catalogue.column(name, "with") for name in asked if name not in computed}
+        extra = {name: column.cells_of(lists.items) for name, column in columns.items()}
+        if basis is not None and "basis" in asked:
+            extra["basis"] = np.broadcast_to(basis.astype(object)[:, None], items.shape)
+        if explain and "reason" in asked:
+            labels = next((column.cells for column in columns.values() if not column.is_numeric), self.run.item_ids)
+            extra["reason"] = explain(items, allowed, labels)
+        named = {f"item_{name}" if name in lists.columns else name: extra[name] for name in asked}
+        return replace(lists, extra=named).followed_by(last, k)
+
+    def _unknown_candidates(self) -> list[str]:
         """Those that the filters let pass. Nothing is known of their columns, so they meet no condition."""
-        unknown = list(compress(candidates, self.run.numbers("item", candidates) < 0))
-        if unknown and (ids := self.options.get("allow")) is not None:
-            allowed = set(distinct_ids(ids))
+        candidates = self.candidates or []
+        unknown = list(compress(candidates, self.run.numbering.items(candidates) < 0))
+        if unknown and self.allow is not None:
+            allowed = set(distinct_ids(self.allow))
             unknown = [item for item in unknown if item in allowed]
-        if unknown and (ids := self.options.get("block")) is not None:
-            blocked = set(distinct_ids(ids))
+        if unknown and self.block is not None:
+            blocked = set(distinct_ids(self.block))
             unknown = [item for item in unknown if item not in blocked]
         if self.options.get("where"):
-            self.skipped |= dict.fromkeys(unknown)
+            self.unknown.skipped |= dict.fromkeys(unknown)
             return []
         return unknown
-
-    def _extra(self, lists: Lists, people: People | None) -> dict[str, np.ndarray]:
-        names = as_list(self.options.get("with_") or ())
-        ours = ("reason", "basis") if people else ()
-        columns = {name: self.run.catalogue.column(name, "with") for name in names if name not in ours}
-        extra = {name: column.cells_of(lists.items) for name, column in columns.items()}
-        if people and "basis" in names:
-            extra["basis"] = np.broadcast_to(people.basis.astype(object)[:, None], lists.items.shape)
-        if people and "reason" in names:
-            labels = next((column.cells for column in columns.values() if not column.is_numeric), self.run.item_ids)
-            extra["reason"] = reasons(self.run, people, lists.items, labels)
-        return {f"item_{name}" if name in lists.columns else name: extra[name] for name in names}

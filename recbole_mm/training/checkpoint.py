@@ -12,9 +12,11 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.trainer import Trainer
 from scipy import sparse
 
+from recbole_mm.config import migration
 from recbole_mm.config.entry import stored_settings
 from recbole_mm.errors import UserError
 from recbole_mm.io.files import replacing
+from recbole_mm.io.run_folder import FORMAT
 from recbole_mm.models.contract import Model
 
 
@@ -36,6 +38,7 @@ def save(path: Path, trainer: Trainer, epoch: int, **extra: Any) -> None:
     if isinstance(model, Model) and model.id_maps:
         other["id_maps"] = json.dumps(model.id_maps)
     content = {
+        "format": FORMAT,
         "config": stored_settings(trainer.config),
         "epoch": epoch,
         "cur_step": trainer.cur_step,
@@ -58,13 +61,24 @@ def load(path: str | Path) -> dict[str, Any]:
             if zipfile.ZipFile(file).testzip():  # torch writes checksums, and does not read them
                 raise zipfile.BadZipFile
             file.seek(0)
-            return torch.load(file, map_location="cpu", weights_only=True)
+            content = torch.load(file, map_location="cpu", weights_only=True)
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError) as error:
             if "allocate" in str(error):
                 raise MemoryError(f"It ran out while reading {path}.") from error
             raise UserError(
                 f"{path} is damaged, or holds more than tensors and plain data. It was not loaded."
             ) from error
+    return _migrated(content)
+
+
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    is_of_our_run = "split_seed" in content["config"]
+    if not is_of_our_run or migration.format_of(content) >= 3:
+        return content
+    settings = migration.migrated(content["config"], migration.format_of(content))
+    moved = {"embedding": "stage.embedding", "average": "stage.average"} if "first_stage" in settings else {}
+    weights = {moved.get(name, name): value for name, value in content["state_dict"].items()}
+    return content | {"config": settings, "state_dict": weights}
 
 
 def restore(model: AbstractRecommender, content: dict[str, Any]) -> None:

@@ -42,6 +42,7 @@ class EpochTrainer(stock.Trainer):
     """RecBole's `Trainer`, with a faster epoch."""
 
     model: Model
+    optimizer: torch.optim.Optimizer
     train_data: AbstractDataLoader
 
     def __init__(self, config: RunConfig, model: Model) -> None:
@@ -49,11 +50,11 @@ class EpochTrainer(stock.Trainer):
         super().__init__(changed(config, {"single_spec": True}), model)
         self.is_alone = config["single_spec"]
         self.is_first = self.is_alone or torch.distributed.get_rank() == 0
-        self._scheduled = self.optimizer, [self.learning_rate]  # an optimiser and its first learning rates
+        self._start_rates = [group["lr"] for group in self.optimizer.param_groups]
         ops.keep_freed_memory()
 
     def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
-        kwargs.setdefault("params", [{"params": list(self.model.parameters())}])  # a closed form may have none
+        kwargs.setdefault("params", self.model.parameter_groups())
         optimizer = super()._build_optimizer(**kwargs)
         if isinstance(optimizer, torch.optim.Adam):
             for group in optimizer.param_groups:
@@ -62,9 +63,22 @@ class EpochTrainer(stock.Trainer):
 
     def _take_optimizer(self) -> None:
         """Take the model's own optimiser for its current phase, if it has one."""
-        self.optimizer: torch.optim.Optimizer = self.model.make_optimizer() or self.optimizer
-        if self.optimizer is not self._scheduled[0]:
-            self._scheduled = self.optimizer, [group["lr"] for group in self.optimizer.param_groups]
+        own = self.model.make_optimizer()
+        if own is not None and own is not self.optimizer:
+            self.optimizer, self._start_rates = own, [group["lr"] for group in own.param_groups]
+
+    def _set_rates(self, epochs_done: float) -> None:
+        """Apply the setting `lr_decay`."""
+        decay = self.config["lr_decay"]
+        if not decay:
+            return
+        if decay == "linear":
+            share = 1 - epochs_done / self.epochs
+        else:
+            factor, span = decay
+            share = factor ** (math.floor(epochs_done) / span)
+        for group, rate in zip(self.optimizer.param_groups, self._start_rates, strict=True):
+            group["lr"] = share * rate
 
     def _train_epoch(
         self, train_data: AbstractDataLoader, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
@@ -73,9 +87,9 @@ class EpochTrainer(stock.Trainer):
         if self.enable_amp or self.enable_scaler:
             return super()._train_epoch(train_data, epoch_idx, loss_func)
         totals = []
-        for interaction in tqdm(
-            train_data, unit="batch", leave=False, delay=5, disable=None if show_progress else True
-        ):
+        batches = tqdm(train_data, unit="batch", leave=False, delay=5, disable=None if show_progress else True)
+        for step, interaction in enumerate(batches):
+            self._set_rates(epoch_idx + step / len(train_data))
             self.optimizer.zero_grad()
             losses = (loss_func or self.model.calculate_loss)(self._on_device(interaction))
             terms = torch.stack([term.reshape(()) for term in check_loss(self.model, losses)])
@@ -113,14 +127,12 @@ class EpochTrainer(stock.Trainer):
                 return {"epoch": epoch, "losses": {}, "train_seconds": perf_counter() - start}
             if epoch == 1 or self.model.phase != phase:
                 self._take_optimizer()
-            adapted = self.train_data.config  # by the model, to its data
-            decay = adapted["weight_decay"] + self.config["decay_per_row"] / len(self.train_data.dataset)
-            for group in self.optimizer.param_groups if decay != self.weight_decay else ():
-                group["weight_decay"] = decay
-            if adapted["lr_decay"]:
-                (factor, span), start_at = adapted["lr_decay"], adapted["learning_rate"] / self.learning_rate
-                for group, rate in zip(self.optimizer.param_groups, self._scheduled[1], strict=True):
-                    group["lr"] = start_at * rate * factor ** ((epoch - 1) / span)
+            if self.config["decay_per_row"]:
+                for group in self.optimizer.param_groups:
+                    group["weight_decay"] = self.weight_decay + self.config["decay_per_row"] / len(
+                        self.train_data.dataset
+                    )
+            self._set_rates(epoch - 1)  # for the epochs that RecBole's own loop trains
             with ops.dividing(not self.is_alone):
                 sums = np.atleast_1d(self._train_epoch(self.train_data, epoch - 1, show_progress=show_progress))
         names: Sequence[str] = self.model.loss_terms

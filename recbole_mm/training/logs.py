@@ -107,16 +107,20 @@ def tracking(settings: dict[str, Any], folder: Path) -> Iterator[None]:
 
 @contextmanager
 def logging_run(level: str = "INFO") -> Iterator[RunLog]:
-    """Show our own lines and everyone's warnings from `level` up, and keep every line for the run's log."""
+    """Show our own lines and everyone's warnings from `level` up, and keep every line for the run's log.
+
+    Our lines of the level INFO speak to the person who waits. Those of DEBUG hold the detail.
+    """
 
     def shown(record: logging.LogRecord) -> bool:
-        ours = record.name.startswith("recbole_mm") and not getattr(record, "on_bar", False)
-        return ours or record.levelno >= logging.WARNING
+        return record.name.startswith("recbole_mm") or record.levelno >= logging.WARNING
 
     console, log, root = logging.StreamHandler(sys.stderr), RunLog(capacity=1), logging.getLogger()
     console.setLevel(level.upper())
     console.addFilter(shown)
-    old_level = root.level
+    ours = logging.getLogger("recbole_mm")
+    old_level, our_old_level = root.level, ours.level
+    ours.setLevel(logging.DEBUG)
     root.setLevel(min(logging.INFO, console.level))
     root.addHandler(console)
     root.addHandler(log)
@@ -124,6 +128,7 @@ def logging_run(level: str = "INFO") -> Iterator[RunLog]:
         yield log
     finally:
         root.setLevel(old_level)
+        ours.setLevel(our_old_level)
         root.removeHandler(console)
         root.removeHandler(log)
         log.close()

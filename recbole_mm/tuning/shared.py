@@ -12,7 +12,7 @@ from recbole_mm.config.tunable import PATHS, essential, tunable_names
 from recbole_mm.datasets.two_domains import Domains, open_dataset
 from recbole_mm.errors import UserError
 from recbole_mm.io.cache import digest
-from recbole_mm.runs.conduct import stages
+from recbole_mm.runs.conduct import holdouts
 from recbole_mm.training.logs import silenced
 from recbole_mm.tuning.source import source_digest
 
@@ -67,9 +67,9 @@ class Datasets:
             self._read[key].modalities()
         return self._read[key]
 
-    def of_stages(self, settings: Values) -> dict[str, Domains]:
+    def by_holdout(self, settings: Values) -> dict[str, Domains]:
         """All that a run reads, by `holdout`, so that it needs no file."""
-        return {holdout: self.get(settings | {"holdout": holdout}) for holdout in stages(settings) if holdout}
+        return {holdout: self.get(settings | {"holdout": holdout}) for holdout in holdouts(settings) if holdout}
 
     def identity(self, settings: Values) -> dict[str, Any]:
         """All that decides the result of a run."""

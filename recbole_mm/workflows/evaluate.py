@@ -1,17 +1,18 @@
 """Score a run's best checkpoint again, under other metrics, cut-offs or candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from recbole_mm.bundle.stages import Stages
 from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
 from recbole_mm.evaluation.protocol import describe_protocol
+from recbole_mm.evaluation.unpadding import stages_of
 from recbole_mm.io.files import check_output, read_json, write_json
 from recbole_mm.io.run_folder import FORMAT, RunFolder
-from recbole_mm.runs.conduct import stages
-from recbole_mm.runs.outputs import model_vectors
+from recbole_mm.runs.conduct import holdouts
 from recbole_mm.runs.reopening import reopened, stored_config
 from recbole_mm.runs.result import tested, validated
 from recbole_mm.runs.second_stage import SecondStages
@@ -19,16 +20,26 @@ from recbole_mm.training.experiment import Data
 from recbole_mm.training.logs import logging_run
 from recbole_mm.training.trainer import Trainer, create_trainer
 
-_SCORING: tuple[str, ...] = (
-    "metrics",
-    "topk",
-    "eval_args.mode",
-    "protocol",
-    "repeatable",
-    "tail_ratio",
-    "metric_decimal_place",
-)
-_SCORING += ("max_test_users",)
+_SCORING = [
+    *("metrics", "topk", "tail_ratio", "metric_decimal_place"),
+    *("eval_args.mode", "protocol", "repeatable", "max_test_users", "max_next_events"),
+]
+
+
+class _Opened(NamedTuple):
+    trainer: Trainer
+    data: Data
+    stages: Mapping[str, Stages]  # empty without a second stage
+    folds: Mapping[str, Sequence[Stages]]
+
+
+def _opened(folder: RunFolder, config: RunConfig, fitted_in: RunFolder) -> _Opened:
+    data, model = reopened(folder, config)
+    trainer = create_trainer(config, model, folder)
+    if not folder.read_manifest().get("second_stage"):
+        return _Opened(trainer, data, {}, {})
+    second = SecondStages(config, model, data.dataset, stages_of(model, data.dataset.build()[0]))
+    return _Opened(trainer, data, *second.load(fitted_in))
 
 
 def evaluate(
@@ -48,28 +59,20 @@ def evaluate(
     if output is not None:
         check_output(Path(output), lambda path: "test_result" in (old := read_json(path)) and "epochs" not in old)
     with logging_run(config["state"]):
-        first, last = stages(config)
-        has_second = folder.read_manifest().get("second_stage")
-        fitted_in = RunFolder(folder.pilot) if first else folder
-
-        def opened(place: RunFolder, settings: RunConfig) -> tuple[Trainer, Data, SecondStages | None]:
-            data, model = reopened(place, settings)
-            second = None
-            if has_second:
-                second = SecondStages(settings, model, data.dataset, model_vectors(model, data.dataset))
-                second.load(fitted_in)
-            return create_trainer(settings, model, folder), data, second
-
-        trainer, data, _ = final = opened(folder, changed(config, {"holdout": last}))
-        pilot = opened(fitted_in, config) if first else final
-        figures = validated(*pilot) | tested(*final)
+        of_pilot, of_final = holdouts(config)
+        fitted_in = RunFolder(folder.pilot) if of_pilot else folder
+        final = _opened(folder, changed(config, {"holdout": of_final}), fitted_in)
+        pilot = _opened(fitted_in, config, fitted_in) if of_pilot else final
+        figures = validated(pilot.trainer, pilot.data, pilot.folds) if pilot.data.valid else {"best_valid_result": None}
+        figures.pop("best_valid_score", None)  # it belongs to the metric that chose the epoch
+        figures |= tested(final.trainer, final.data, final.stages)[0] if final.data.test else {"test_result": None}
     result = {
         "format": FORMAT,
         **{key: config[key] for key in ("model", "dataset", "seed")},
-        "best_epoch": trainer.model.epoch,
-        "data": data.dataset.counts(),
+        "best_epoch": final.trainer.model.epoch,
+        "data": final.data.dataset.counts(),
         **figures,
-        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), pilot[1].dataset),
+        "protocol": describe_protocol(changed(config, {"valid_metric": trained["valid_metric"]}), pilot.data.dataset),
         "fingerprint": folder.read_manifest()["fingerprint"],
     }
     if output is not None:

@@ -19,19 +19,22 @@ def run(
     *,
     output_dir: str | Path | None = None,
     ray_address: str | None = None,
+    from_run: str | Path | None = None,
 ) -> dict[str, Any]:
     """Train and test a model, as RecBole's `run_recbole` does, and return the content of `result.json`.
 
     The run folder is `output_dir`, or else a new folder under `runs/`. With `saved=False` none is kept. With
-    `ray_address`, the epochs are trained on that cluster, by `nproc` workers or else by one a GPU or node.
+    `ray_address`, the epochs are trained on that cluster, by `nproc` workers or else by one a GPU or node. With
+    `from_run`, training goes on from that earlier run.
     """
     settings = dict(config_dict or {})
     output_dir = settings.pop("output_dir", output_dir)
     ray_address = settings.pop("ray_address", ray_address)
+    from_run = settings.pop("from_run", from_run)
     workers = settings.pop("nproc", None) if ray_address else None  # they need no GPUs here
     config = UserConfig(model, dataset, config_file_list, settings)
     with on_ray(ray_address, config, workers or (config["nproc"] if "nproc" in config.given() else None)) as elsewhere:
         if saved:
-            return train(config, output_dir, elsewhere=elsewhere)
+            return train(config, output_dir, elsewhere=elsewhere, from_run=from_run)
         with TemporaryDirectory() as scratch:
-            return train(config, scratch, elsewhere=elsewhere) | {"output_dir": None}
+            return train(config, scratch, elsewhere=elsewhere, from_run=from_run) | {"output_dir": None}

@@ -78,5 +78,5 @@ def _tested_winner(search: Search, datasets: Datasets, cluster: Cluster) -> Tria
     if not best.result.is_file():
         chosen = overridden(search.settings, winner.params)
         quiet = restore_config(chosen | {"state": "warning"})
-        train(quiet, best.path, resume=True, datasets=datasets.of_stages(chosen))
+        train(quiet, best.path, resume=True, datasets=datasets.by_holdout(chosen))
     return winner

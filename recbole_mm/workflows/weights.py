@@ -9,7 +9,7 @@ from recbole_mm.config.merging import changed
 from recbole_mm.errors import UserError
 from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.multimodal.grcn import GRCN
-from recbole_mm.runs.conduct import stages
+from recbole_mm.runs.conduct import holdouts
 from recbole_mm.runs.reopening import reopened, stored_config
 
 
@@ -24,7 +24,7 @@ def interaction_weights(run: str | Path, data_path: str | Path | None = None, mo
     config = stored_config(folder, {name: value for name, value in changes.items() if value}, ())
     if not issubclass(config.model_class, GRCN):
         raise UserError(f"{folder.path} is a run of {config['model']}, which learns no weights for interactions.")
-    data, trained = reopened(folder, changed(config, {"holdout": stages(config)[1]}))
+    data, trained = reopened(folder, changed(config, {"holdout": holdouts(config)[1]}))
     edges, ids = trained.interactions, data.dataset.id_maps()
     to_user, to_item = (weights.cpu().numpy() for weights in trained.interaction_weights())
     table = pd.DataFrame(

@@ -10,8 +10,9 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from recbole_mm.io.arrays import reading_arrays
 from recbole_mm.io.domains import columns, labelled, unflattened
-from recbole_mm.io.run_folder import RunFolder, reading_arrays
+from recbole_mm.io.run_folder import RunFolder
 
 TWO_STAGES, FIRST_STAGE = "two stages", "first stage"
 

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from recbole_mm.errors import UserError
+from recbole_mm.io.arrays import reading_arrays
 from recbole_mm.io.domains import labelled, unflattened
 from recbole_mm.io.files import read_json
-from recbole_mm.io.run_folder import RunFolder, reading_arrays
+from recbole_mm.io.run_folder import RunFolder
 
 # So many of the events at each end may have a stray date, such as 1970 or 2099, without moving the log's period.
 _STRAY_SHARE = 0.01

@@ -8,9 +8,14 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from recbole_mm import ops
-from recbole_mm.models.base import EmbeddingModel, S, events_of
+from recbole_mm.errors import UserError
+from recbole_mm.events.clock import HALF_LIFE, decayed, popularity
+from recbole_mm.events.item_tables import matrix_of
+from recbole_mm.events.links import shares_by_place
+from recbole_mm.models.base import EmbeddingModel, S
 from recbole_mm.models.contract import Config, TrainingData
-from recbole_mm.serving.clock import HALF_LIFE, decayed, popularity
+
+TIE_BREAK = 1e-4  # the weight of recent popularity, which orders the items that no link reaches
 
 
 class Baseline(EmbeddingModel[S], GeneralRecommender):
@@ -23,7 +28,7 @@ class Baseline(EmbeddingModel[S], GeneralRecommender):
 
     def __init__(self, config: Config, dataset: TrainingData, width: int = 1) -> None:
         super().__init__(config, dataset)
-        self.events = events_of(dataset)
+        self.histories = dataset.histories()
         self.register_buffer("users", torch.ones(self.n_users, width))
         self.register_buffer("items", torch.zeros(self.n_items, width))
 
@@ -31,14 +36,32 @@ class Baseline(EmbeddingModel[S], GeneralRecommender):
         return self.users, self.items
 
     def popular(self, half_life: float | None = HALF_LIFE) -> Tensor:
-        return torch.from_numpy(popularity(self.events, self.n_items, half_life))[:, None].to(self.device)
+        return torch.from_numpy(popularity(self.histories, self.n_items, half_life))[:, None].to(self.device)
 
     def amounts(self, half_life: float | None) -> csr_array:
         """[U, I]: the sum of each pair's decayed events."""
-        entries = self.events.users, self.events.items
-        return csr_array((decayed(self.events, half_life).astype(np.float32), entries), (self.n_users, self.n_items))
+        entries = self.histories.owners, self.histories.items
+        return csr_array((decayed(self.histories, half_life).astype(np.float32), entries), (self.n_users, self.n_items))
 
     def graph_of(self, matrix: csr_array) -> ops.Graph:
         entries = matrix.tocoo()
         rows, cols = (torch.from_numpy(index).to(self.device, torch.long) for index in entries.coords)
         return ops.Graph.from_edges(rows, cols, matrix.shape, torch.from_numpy(entries.data).to(self.device))
+
+
+class ByLatestItems(Baseline[S]):
+    """A baseline of links in which a history's latest items count most. Recent popularity orders all other items."""
+
+    place_power: float
+
+    def __init__(self, config: Config, dataset: TrainingData) -> None:
+        if not dataset.is_ordered:
+            raise UserError(f"{config['model']} needs a log that is split by time, or by leave-one-out with times.")
+        super().__init__(config, dataset)
+        self.shares = self.graph_of(matrix_of(shares_by_place(self.histories, self.place_power), self.n_items))
+
+    def fit(self) -> None:
+        self.items = TIE_BREAK * self.popular()
+
+    def links_of(self, items: Tensor, weights: Tensor) -> ops.Links:
+        return self._cached("links", lambda: ops.Links(self.shares, items, weights, 0.0, self.place_power))

@@ -10,9 +10,10 @@ from recbole.utils import InputType, ModelType
 from torch import Tensor
 
 from recbole_mm import ops
+from recbole_mm.bundle.encoders import ModelEncoder
 from recbole_mm.errors import UserError
+from recbole_mm.events.histories import Histories
 from recbole_mm.io.domains import MAIN
-from recbole_mm.models.base import events_of
 from recbole_mm.models.contract import Config, Model, TrainingData
 
 # Importing RecBole's SINE turns on autograd's anomaly detection for the whole process, which slows every model.
@@ -30,12 +31,12 @@ class _OnHistories(Model):
     takes_negatives = False
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
-        events = events_of(dataset)
-        if events.times is None or config["loss_type"] != "CE":
+        events = dataset.histories()
+        if not dataset.is_ordered or config["loss_type"] != "CE":
             raise UserError(f"{config['model']} needs a dataset that `prepare` has split by time, and loss_type CE.")
         super().__init__(config, dataset)
-        keys, firsts = np.unique(events.users * self.n_items + events.items, return_index=True)
-        arrays = events.offsets, events.items, keys, firsts
+        keys, firsts = np.unique(events.owners * self.n_items + events.items, return_index=True)
+        arrays = events.offsets, events.items.astype(np.int64), keys, firsts
         self.offsets, self.sequence, self.keys, self.firsts = (torch.from_numpy(x).to(self.device) for x in arrays)
         self._users: Tensor | None = None
 
@@ -60,6 +61,17 @@ class _OnHistories(Model):
             blocks = torch.arange(len(self.offsets) - 1, device=self.device).split(_USERS_PER_BLOCK)
             self._users = torch.cat([self(*self._before(users, self.offsets[users + 1]).values()) for users in blocks])
         return {MAIN: (self._users, self.item_embedding.weight)}
+
+    def history_encoder(self) -> ModelEncoder:
+        @torch.no_grad()
+        def network(histories: Histories) -> np.ndarray:
+            latest = histories.latest(self.max_seq_length)
+            items = np.zeros((latest.n_lists, self.max_seq_length), np.int64)
+            items[np.arange(self.max_seq_length) < latest.lengths[:, None]] = latest.items + 1
+            inputs = (torch.from_numpy(x).to(self.device) for x in (items, latest.lengths.clip(min=1)))
+            return self(*inputs).numpy(force=True)
+
+        return ModelEncoder(self.item_embedding.weight[1:].numpy(force=True), network)
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
         users, items = self.vectors()[MAIN]

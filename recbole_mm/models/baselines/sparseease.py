@@ -4,11 +4,11 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from recbole_mm import ops
-from recbole_mm.models.baselines.base import Baseline
+from recbole_mm.events import item_tables
+from recbole_mm.events.table import Table
+from recbole_mm.models.baselines.base import TIE_BREAK, Baseline
 from recbole_mm.models.contract import Config, Settings, Size, TrainingData
-from recbole_mm.serving import item_tables
-
-_TIE_BREAK = 1e-4  # the weight of recent popularity, which orders the items that no link reaches
+from recbole_mm.ops.links import padded_rows
 
 
 class SparseEaseSettings(Settings):
@@ -26,11 +26,13 @@ class SparseEASE(Baseline[SparseEaseSettings]):
     """
 
     settings_class = SparseEaseSettings
+    linked: torch.Tensor
+    weights: torch.Tensor
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
         self.taken = self.amounts(self.settings.half_life).minimum(1)
-        self.histories = self.graph_of(self.taken)
+        self.shares = self.graph_of(self.taken)
         shape = self.n_items, min(self.settings.n_links, self.settings.max_items, self.n_items)
         self.register_buffer("linked", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("weights", torch.zeros(shape))
@@ -38,13 +40,11 @@ class SparseEASE(Baseline[SparseEaseSettings]):
     def fit(self) -> None:
         settings, activity = self.settings, self.popular(1.0).cpu().numpy()[:, 0]
         table = item_tables.ease(self.taken, activity, settings.reg_weight, settings.max_items, settings.n_links)
-        links = self.graph_of(table)
-        places = links.rows, torch.arange(len(links.cols), device=self.device) - links.pattern.offsets[links.rows]
-        self.linked[places], self.weights[places] = links.cols, links.weights
-        self.items = _TIE_BREAK * self.popular()
+        self.linked, self.weights = padded_rows(Table.of(table), self.linked.shape[1], self.device)
+        self.items = TIE_BREAK * self.popular()
 
     def links(self) -> ops.Links:
-        return ops.Links(self.histories, self.linked, self.weights, 0.0)
+        return self._cached("links", lambda: ops.Links(self.shares, self.linked, self.weights, 0.0))
 
     @classmethod
     def memory_need(cls, config: Config, size: Size) -> dict[str, int]:

@@ -12,7 +12,7 @@ from recbole_mm import ops
 from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingData
 from recbole_mm.models.multimodal.base import MultimodalRecommender
-from recbole_mm.models.multimodal.item_links import strongest_pairs
+from recbole_mm.ops.links import padded_rows, table_of
 
 _HUB = 2000  # an item with more users than this links none of them
 
@@ -45,7 +45,10 @@ class DualGNN(MultimodalRecommender[S]):
         super().__init__(config, dataset)
         width = self.settings.embedding_size
         self.graph = ops.bipartite(self.interactions).normalized()
-        nearest = strongest_pairs(self.interactions, self.interactions.T, self.settings.user_k, _HUB)
+        items_of_users, users_of_items = table_of(self.interactions), table_of(self.interactions.T)
+        without_hubs = users_of_items.where(users_of_items.lengths[users_of_items.owners] <= _HUB)
+        shared_items = items_of_users.strongest_of_product(without_hubs, self.settings.user_k)
+        nearest = padded_rows(shared_items, self.settings.user_k, self.device)
         self.user_graph = ops.neighbour_graph(*nearest).softmax()
         self.features = self.load_features(dataset, projected=True)
         self.mlps = nn.ModuleList(
