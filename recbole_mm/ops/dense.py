@@ -1,6 +1,5 @@
 """Dense layers that are faster on a CPU than torch's defaults."""
 
-import platform
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from torch.nn.grad import conv2d_weight
 from recbole_mm.ops.division import is_divided, own_part, summed
 from recbole_mm.ops.memory import reusable_zeros
 
-# On x86, torch sends float32 products to MKL, which runs at less than half of oneDNN's speed on AMD processors.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+# On x86, torch sends float32 products to MKL, which uses no AVX-512 on AMD processors and so runs at less than half of
+# oneDNN's speed. Without AVX-512 the two multiply alike, and MKL's weight gradient is the faster.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _MIN_ONEDNN_MULTIPLIES = 1 << 22
 _IMAGE_ROWS = 256
 _GATHERED_ENTRIES = 1 << 20
