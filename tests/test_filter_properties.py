@@ -21,7 +21,7 @@ from recbole_mm.cli import main
 
 N_TRAINED = 1200  # so that a list of 1,000 leaves items out
 N_FEEDS = 4
-N_REQUESTS = 40  # for each feed
+N_REQUESTS = 60  # for each feed
 LONGEST = 1000
 
 VALUES = {
@@ -108,6 +108,8 @@ class Request:
                 ("recommend", {"history": history}),
                 ("similar", {"item": history[0]}),
                 ("together", {"item": history[0]}),
+                ("similar", {"items": history, "user": user}),
+                ("together", {"items": history, "user": user}),
             ]
         )
         columns = rng.sample(sorted(VALUES), rng.randint(1, 2))
@@ -116,6 +118,8 @@ class Request:
             "allow": (0.3, some(0, 5, 300, len(items) - 20)),
             "block": (0.4, some(0, 5, 600)),
             "candidates": (0.25, some(0, 5, 300)),
+            "novelty": (0.2, rng.random()),
+            "new_places": (0.3, rng.choice([1, 3, 50])),
             "cap": (0.2, {"code": rng.choice([1, 30])}),
         }
         return cls(route, query, {name: value for name, (chance, value) in possible.items() if rng.random() < chance})
@@ -133,7 +137,8 @@ class Request:
         if self.route == "recommend":
             lists = run.recommend(self.query.get("user"), k, history=self.query.get("history"), **self.options)
         else:
-            lists = getattr(run, self.route)(self.query["item"], k, **self.options)
+            items = self.query.get("items") or self.query["item"]
+            lists = getattr(run, self.route)(items, k, cart=True, user=self.query.get("user"), **self.options)
         return [row[2] for row in lists]
 
     def over_http(self, port, k):
@@ -142,8 +147,9 @@ class Request:
         return [item["item_id"] for item in answer["items"]]
 
     def on_the_command_line(self, run, k, capsys):
-        names = {"user": "users", "item": "similar_to" if self.route == "similar" else "together_with"}
-        flags = []
+        of_items = "similar_to" if self.route == "similar" else "together_with"
+        names = {"user": "users", "item": of_items, "items": of_items}
+        flags = ["--cart"] if "items" in self.query else []
         for name, value in (self.query | self.options).items():
             if name == "where":
                 conditions = ((column, *next(iter(tests.items()))) for column, tests in value.items())
@@ -196,7 +202,7 @@ def test_no_forbidden_item_is_returned_and_a_short_list_starts_a_long_one(seed, 
                     assert request.in_python(run, k) == longest[:k], (request, k)
                 k = rng.choice([10, rng.randint(1, LONGEST)])
                 assert request.over_http(port, k) == longest[:k], (request, k)
-                if rng.random() < 0.4:
+                if rng.random() < 0.25:
                     assert request.on_the_command_line("run", k, capsys) == longest[:k], (request, k)
                 lengths.append(len(longest))
     assert {0, LONGEST} <= set(lengths) and sum(length > 10 for length in lengths) > len(lengths) / 3

@@ -49,6 +49,7 @@ def port(shop_runs):
         ("recommend", {"user": "u3", "with": ["title", "reason"]}, "--users=u3 --with=title,reason"),
         ("similar", {"item": "i1", "allow": ["i2", "i5"]}, "--similar_to=i1 --allow=i2,i5"),
         ("together", {"item": "i1", "k": 4}, "--together_with=i1 --k=4"),
+        ("recommend", {"user": "u1", "novelty": 1, "exclude": "target"}, "--users=u1 --novelty=1 --exclude=target"),
     ],
 )
 def test_python_the_command_and_http_give_the_same_lists(port, shop_runs, capsys, route, body, flags):
@@ -62,6 +63,39 @@ def test_python_the_command_and_http_give_the_same_lists(port, shop_runs, capsys
     assert answer["basis"] == (lists.basis or ["item"])[0]
     for served, row, line in zip(answer["items"], lists, printed, strict=True):
         assert list(served.values()) == pytest.approx(list(row[2:])) and line == pytest.approx(list(row[2:]))
+
+
+def listed(port, route, body):
+    status, answer = ask(port, route, body)
+    assert status == 200, answer
+    return [item["item_id"] for item in answer["items"]]
+
+
+def test_a_history_may_have_times_and_kinds(port, shop_runs):
+    history = [
+        {"item": "i2", "time": 1_700_000_000},
+        {"item": "i3", "time": "2024-03-01T12:00", "event": "return"},
+        "i1",
+    ]
+    expected = Recommender(shop_runs["MMBlend"]).recommend(history=history).to_dict()["new"]
+    assert listed(port, "recommend", {"history": history}) == expected
+    assert listed(port, "recommend", {"history": ["i2", "i3", "i1"]}) != expected
+
+
+@pytest.mark.parametrize("route", ["similar", "together"])
+def test_a_cart_gets_one_list_which_may_be_for_a_user(port, shop_runs, route):
+    find, cart = getattr(Recommender(shop_runs["MMBlend"]), route), ["i1", "i2"]
+    for_anyone, for_u1 = (listed(port, route, {"items": cart, "user": user}) for user in (None, "u1"))
+    assert for_anyone == [row[2] for row in find(cart, cart=True)] != for_u1
+    assert for_u1 == [row[2] for row in find(cart, cart=True, user="u1")]
+    assert listed(port, route, {"items": []}) == []
+    for body, field in (
+        ({}, "item"),
+        ({"item": "i1", "items": cart}, "items"),
+        ({"item": "x", "unknown": "error"}, "item"),
+    ):
+        status, answer = ask(port, route, body)
+        assert (status, answer["detail"][0]["loc"]) == (422, ["body", field])
 
 
 @pytest.mark.parametrize(("n_repeats", "n_calls"), [(1, 2), (5, 4)])
@@ -148,6 +182,12 @@ def test_empty_fields_ask_nothing_but_an_empty_allow_allows_nothing(port):
         ({"where": {"colour": "red"}}, 422, "where"),
         ({"where": {"price": {"max": [1]}}}, 422, "where"),
         ({"with": ["colour"]}, 422, "with"),
+        ({"novelty": 2}, 422, "novelty"),
+        ({"new_places": -1}, 422, "new_places"),
+        ({"history": [{"time": 1}]}, 422, "history"),
+        ({"history": [{"item": "i1", "kind": "cart"}]}, 422, "history"),
+        ({"history": [{"item": "i1", "time": True}]}, 422, "history"),
+        ({"history": [{"item": "i1", "time": "yesterday"}]}, 422, "history"),
         (b"{", 422, "body"),
         (b"[" * 100_000, 422, "body"),
         (b'{"user": "\xff"}', 422, "body"),
@@ -263,7 +303,8 @@ def test_the_manuals_way_from_an_export_to_a_nightly_service(capsys):
                 port, _ = stack.enter_context(running(words[1:]))
             elif program == "curl":
                 status, answer = ask(port, words[0].rpartition("/")[2], words[-1].encode())
-                assert status == 200 and answer["basis"] == "user" and all(item["title"] for item in answer["items"])
+                assert status == 200 and answer["basis"] == ("user" if words[0].endswith("recommend") else "item")
+                assert answer["items"] and all(item["title"] for item in answer["items"])
             elif program == "recbole-mm":
                 assert main([*words, *shorter.get(words[0], ["--epochs=2"])]) == 0, capsys.readouterr().err
         (nightly,) = Path("live").glob("MMBlend-*")

@@ -48,7 +48,8 @@ class Answers:
         find: Callable[..., Lists] = getattr(loaded.recommender, route)
 
         def answer() -> Response:
-            return self._answer(loaded, route, None, find(body.item, **body.options()))
+            lists = find(body.cart(), cart=True, user=body.user, **body.options())
+            return self._answer(loaded, route, body.user, lists)
 
         # What is taken with a bestseller comes from the histories of all who took it.
         return await computed(answer, route == "together" or may_be_heavy(body, loaded.n_items))

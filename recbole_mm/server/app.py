@@ -44,11 +44,11 @@ def create_app(live: Live, token: str, trace_path: Path | None = None) -> ASGIAp
         return await answers.for_user(body)
 
     async def similar(body: ItemRequest) -> Response:
-        """The items nearest to an item."""
+        """The items nearest to an item, or to a cart."""
         return await answers.for_items("similar", body)
 
     async def together(body: ItemRequest) -> Response:
-        """The items that are taken with an item."""
+        """The items that are taken with an item, or with a cart."""
         return await answers.for_items("together", body)
 
     for route in (recommend, similar, together):

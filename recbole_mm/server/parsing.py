@@ -18,7 +18,7 @@ from recbole_mm.server.workload import MOST_LIGHT_BYTES, computed
 MAX_BODY = 4 << 20
 
 _JSON_TYPE = re.compile(r"application/(?:[\w.-]+\+)?json\s*(?:;|$)", re.IGNORECASE)
-_NAMED_LEVELS = 2  # of the path to a faulty value; pydantic's further ones name its own types
+_NAMED_LEVELS = 2  # of the path to a faulty value; further ones may name pydantic's own types
 
 
 class ListRoute(APIRoute):
@@ -65,6 +65,8 @@ def _parsed(kind: type[ListRequest], content: bytes) -> ListRequest:
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
         path = ["body", *map(str, fault["loc"][:_NAMED_LEVELS])]
-        raise Refusal(422, ".".join(path), fault["msg"]) from error
+        is_about_a_key = fault["type"] in ("missing", "extra_forbidden")
+        message = f"{fault['msg']}: {fault['loc'][-1]}" if is_about_a_key else fault["msg"]
+        raise Refusal(422, ".".join(path), message) from error
     except (ValueError, RecursionError) as error:
         raise Refusal(422, "body", f"The body is not valid JSON: {error}") from error

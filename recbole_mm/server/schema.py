@@ -1,12 +1,26 @@
 """The bodies of requests and answers, with their limits."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NotRequired, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, PrivateAttr, StrictInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    FiniteFloat,
+    PrivateAttr,
+    StrictInt,
+    Tag,
+)
+from typing_extensions import TypedDict  # pydantic needs it before Python 3.12
+
+from recbole_mm.errors import UserError
 
 MAX_K = 1000
 MAX_HISTORY = 10_000
+MAX_CART = 100
 MAX_FILTER = 100_000
 MAX_COLUMNS = 20
 MAX_TEXT = 1000
@@ -24,6 +38,7 @@ Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Ids = Annotated[list[str], Field(max_length=MAX_FILTER, fail_fast=True), _LET_OTHERS_RUN]
 Value = Annotated[str, Field(max_length=MAX_TEXT, strict=True)] | bool | StrictInt | FiniteFloat | None
 Values = Value | Annotated[list[Value], Field(max_length=MAX_K, fail_fast=True), _LET_OTHERS_RUN]
+Time = Annotated[FiniteFloat, Field(strict=True)] | Annotated[Text, Field(strict=True)]
 Test = Literal["is", "not", "has", "min", "max", "above", "below"]
 Basis = Literal["user", "history", "popular", "item"]
 
@@ -45,6 +60,8 @@ class ListRequest(BaseModel):
     candidates: list[Text] | None = Field(
         None, max_length=MAX_K, description="Rank all of these that pass the filters."
     )
+    novelty: float | None = Field(None, ge=0, le=1, description="How far popular items give way to others that fit.")
+    new_places: int | None = Field(None, ge=0, le=MAX_K, description="Places that are kept for new items.")
     with_: list[Text] | None = Field(
         None, alias="with", max_length=MAX_COLUMNS, description="Columns of the catalogue to add, or `reason`."
     )
@@ -70,21 +87,48 @@ class ListRequest(BaseModel):
 
     def field_for(self, option: str) -> str:
         """The field that an option of `Recommender` came from."""
-        return {"users": "user", "items": "item"}.get(option, option)
+        return "user" if option == "users" else option
+
+
+class Event(TypedDict):
+    item: Text
+    time: NotRequired[Annotated[Time | None, Field(description="A number as in the export, or an ISO 8601 date.")]]
+    event: NotRequired[Annotated[Text | None, Field(description="Its kind, such as `cart`.")]]
+
+
+def _form_of(entry: object) -> str:
+    return "event" if isinstance(entry, dict) else "id"
+
+
+# Choosing the form first lets an error name the fault of that form alone.
+Entry = Annotated[Annotated[Text, Tag("id")] | Annotated[Event, Tag("event")], Discriminator(_form_of)]
+History = Annotated[list[Entry], Field(max_length=MAX_HISTORY, fail_fast=True)]
 
 
 class UserRequest(ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user": "196", "history": [], "k": 10}]})
 
     user: Text | None = Field(None, description="One whom the run does not know gets what is popular.")
-    history: list[Text] | None = Field(None, max_length=MAX_HISTORY, description="Items taken since the training.")
-    exclude: Literal["known", "train+valid", "train", "none"] = Field("known", description="`none` allows repeats.")
+    history: History | None = Field(None, description="Ids or events since the training, oldest first.")
+    exclude: Literal["known", "target", "train+valid", "train", "none"] | None = Field(
+        None, description="Which of the user's own items to leave out. By default, as the run was trained."
+    )
 
 
 class ItemRequest(ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"item": "50", "k": 10}]})
 
-    item: Text
+    item: Text | None = Field(None, description="Give this or `items`.")
+    items: list[Text] | None = Field(None, max_length=MAX_CART, description="A cart, which gets one list.")
+    user: Text | None = Field(None, description="The list leans to this user's taste, and leaves out their own items.")
+
+    def cart(self) -> list[str]:
+        if (self.item is None) == (self.items is None):
+            raise UserError("items: give either `item` or `items`.")
+        return [self.item] if self.item is not None else self.items or []
+
+    def field_for(self, option: str) -> str:
+        return "item" if option == "items" and self.items is None else super().field_for(option)
 
 
 class Item(BaseModel):

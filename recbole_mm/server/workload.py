@@ -41,6 +41,7 @@ def may_be_heavy(body: ListRequest, n_items: int) -> bool:
         body.n_bytes > MOST_LIGHT_BYTES
         or n_items > MOST_LIGHT_SCORES
         or (body.k or len(body.candidates or ())) > _MOST_LIGHT_K
+        or (body.new_places or 0) > _MOST_LIGHT_K
         or len(tests) > _MOST_LIGHT_CONDITIONS
         or "has" in tests  # it reads the text of every item
         or bool(body.cap)  # it may look through thousands of items
