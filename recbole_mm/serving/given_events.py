@@ -38,6 +38,11 @@ def _seconds(time: Any) -> float:
     raise UserError(f"history: the time {str(time)[:50]!r} is neither a number nor a date such as 2024-03-10T12:00:00.")
 
 
+def events_of(history: History) -> list[Event]:
+    """A history may be a single event."""
+    return [history] if isinstance(history, Mapping) else as_list(history)
+
+
 def _checked(event: Mapping[str, Any]) -> Mapping[str, Any]:
     if event.get("item") is None or not event.keys() <= set(_FIELDS):
         raise UserError(f"history: an event has an item, and may have a time and an event, not {listing(event)}.")
@@ -55,7 +60,7 @@ class GivenEvents:
 
     @classmethod
     def of(cls, histories: Mapping[str, History]) -> Self:
-        lists = [as_list(history) for history in histories.values()]
+        lists = [events_of(history) for history in histories.values()]
         events = [_checked(e) if isinstance(e, Mapping) else {"item": e} for own in lists for e in own]
         return cls(
             names=list(map(str, histories)),

@@ -14,7 +14,7 @@ Ids = str | int | Iterable[str | int]
 
 def as_list(given: Any) -> list[Any]:
     """Several values, or one."""
-    return [given] if isinstance(given, str | Mapping) or not isinstance(given, Iterable) else list(given)
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def distinct_ids(given: Any) -> list[str]:

@@ -15,8 +15,8 @@ from recbole_mm.events.table import Table
 from recbole_mm.events.top_k import Found, forbid, rows_per_block, stacked, top_k
 from recbole_mm.serving import shaping
 from recbole_mm.serving.audience import Audience
-from recbole_mm.serving.given_events import GivenEvents, History
-from recbole_mm.serving.ids import Ids, as_list, distinct_ids
+from recbole_mm.serving.given_events import GivenEvents, History, events_of
+from recbole_mm.serving.ids import Ids, distinct_ids
 from recbole_mm.serving.lists import Lists
 from recbole_mm.serving.opened import EXCLUDE, OpenedRun
 from recbole_mm.serving.reasons import item_reasons, reasons
@@ -187,4 +187,4 @@ def _events(history: Histories, names: list[str]) -> GivenEvents:
     is_one_event = isinstance(history, Mapping) and "item" in history and history.keys() <= {"item", "time", "event"}
     if isinstance(history, Mapping) and not (is_one_event and isinstance(history["item"], str | int)):
         return GivenEvents.of(history)
-    return GivenEvents.of(dict.fromkeys(names, as_list(history)))
+    return GivenEvents.of(dict.fromkeys(names, events_of(history)))
