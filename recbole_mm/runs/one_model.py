@@ -63,6 +63,7 @@ def train_model(task: Task) -> Result:
         if not task.elsewhere:
             config = stack.enter_context(assisted(config, last if last and last.exists() else None))
         data = load_data(config, task.dataset)
+        logger.debug("%s: %s", config["dataset"], _all_counts(data.dataset.counts()))
         loaded = perf_counter()
         check_footprint(changed(config, {"nproc": 1}) if task.elsewhere else config, data.train.dataset)
         gauge = stack.enter_context(MemoryGauge(config["device"]))
@@ -138,6 +139,13 @@ def _record(task: Task, config: RunConfig, trainer: Trainer, data: Data, folder:
     if config.filled:
         logger.debug("Chosen for this data: %s", ", ".join(f"{name}={value}" for name, value in config.filled.items()))
     return manifest
+
+
+def _all_counts(counts: dict[str, Any]) -> str:
+    parts = (
+        f"{name} ({_all_counts(own)})" if isinstance(own, dict) else f"{own:,} {name}" for name, own in counts.items()
+    )
+    return ", ".join(parts)
 
 
 def _in_words(counts: dict[str, Any]) -> str:
