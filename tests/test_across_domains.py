@@ -116,7 +116,7 @@ def test_every_multimodal_model_trains_on_joined_domains_with_their_content(pair
 def test_mmblend_draws_negatives_in_the_positives_domain_and_balances_the_domains(build, tmp_path):
     planted.disencdr(tmp_path, per_user=(17, 3))
     model = build("MMBlend", "a_b", data_path=str(tmp_path), domain_balance=1.0, n_negatives=5)[2]
-    softmax = model.softmax
+    softmax = model.stage.softmax
     assert (softmax.domains[softmax.draw(300)] == torch.arange(10) // 5).all()
     rows = softmax.domains[model.interactions.cols]
     torch.testing.assert_close(rows.bincount(softmax.weights[rows]), torch.full((2,), len(rows) / 2), rtol=1e-4, atol=0)

@@ -9,8 +9,8 @@ from recbole.utils import EvaluatorType
 
 import recbole_mm
 from recbole_mm.evaluation import screening
-from recbole_mm.evaluation.queries import queries_of
 from recbole_mm.evaluation.ranking import Ranker
+from recbole_mm.evaluation.split_queries import queries_of
 from recbole_mm.training.stopping import is_exhausted
 from recbole_mm.training.trainer import Trainer
 
@@ -77,7 +77,7 @@ def test_fixed_candidates_are_the_same_for_every_model_and_seed(build):
 def test_ties_never_favour_the_positive(build):
     config, data, model = build("BPR", "a_b", domain="source", eval_args={"mode": "uni10"})
     torch.nn.init.zeros_(model.item_embedding.weight)
-    assert Ranker(config).rank(model, queries_of(data.test)).metrics["hit@10"] == 0
+    assert Ranker(config).by_model(model, queries_of(data.test)).metrics["hit@10"] == 0
 
 
 def test_a_score_that_is_not_finite_stops_the_run(build):
@@ -108,7 +108,7 @@ def test_a_chosen_eval_batch_size_bounds_the_scores_held(build, monkeypatch, mod
     config, data, net = build(model, eval_batch_size=given)
     sizes, predict = [], net.full_sort_predict
     monkeypatch.setattr(net, "full_sort_predict", lambda batch: sizes.append(len(batch)) or predict(batch))
-    Ranker(config).rank(net.eval(), queries_of(data.test))
+    Ranker(config).by_model(net.eval(), queries_of(data.test))
     assert max(sizes) == users
 
 
@@ -138,6 +138,6 @@ def test_leaving_out_the_users_who_cannot_have_a_hit_changes_no_metric(build, mo
     config, data, model = build(model, topk=[1, 3], epochs=5, learning_rate=0.01, **settings)
     Trainer(config, model).fit(data.train, saved=False)
     ranker, queries = Ranker(config), queries_of(data.valid)
-    ranking, kept = ranker.rank(model.eval(), queries), screening.contenders(model, queries, 3)
+    ranking, kept = ranker.by_model(model.eval(), queries), screening.contenders(model, queries, 3)
     assert set(np.flatnonzero(ranking.hits.any(axis=1))) <= set(kept) and 0 < len(kept) < len(queries.users)
-    assert ranker.measure(model, queries) == ranking.metrics
+    assert ranker.metrics_by_model(model, queries) == ranking.metrics

@@ -10,8 +10,10 @@ from scipy.sparse import load_npz
 import recbole_mm
 from recbole_mm import ops
 from recbole_mm.datasets.domain_loaders import scored_domains
-from recbole_mm.models.multimodal import item_links, mmblend
-from recbole_mm.serving import item_tables
+from recbole_mm.events import cooccurrence, table
+from recbole_mm.events.histories import Histories
+from recbole_mm.models.multimodal.blend import graph as graph_stage
+from recbole_mm.models.multimodal.blend.item_links import fit_links
 
 LINKED = {"epochs": 2, "link_weight": 25, "second_stage": False}
 
@@ -36,16 +38,16 @@ def test_it_agrees_with_its_equations(build, monkeypatch, user_table):
     _, data, model = build(
         "MMBlend", train_batch_size=200, n_negatives=7, link_weight=0, user_table=user_table, **settings
     )
-    start = model.average.clone()
+    start = model.stage.average.clone()
     dense.randomize(model)
     batch, adjacency = next(iter(data.train)), dense.interactions(data.train.dataset)
-    u, i, drawn = batch["user_id"], batch["item_id"], model.softmax.draw(200)
-    monkeypatch.setattr(model.softmax, "draw", lambda n_rows: drawn)
+    u, i, drawn = batch["user_id"], batch["item_id"], model.stage.softmax.draw(200)
+    monkeypatch.setattr(model.stage.softmax, "draw", lambda n_rows: drawn)
 
-    users, items = embed(model, data, model.embedding, adjacency.index_put((u, i), torch.tensor(0.0)))
+    users, items = embed(model, data, model.stage.embedding, adjacency.index_put((u, i), torch.tensor(0.0)))
     scores = (users[u] @ items.T).gather(1, torch.cat([i[:, None], drawn[torch.arange(200) // 128]], 1))
     dense.assert_same_loss(model, model.train().calculate_loss(batch), (-scores.log_softmax(1)[:, 0].mean(),))
-    dense.assert_same_scores(model, *embed(model, data, start.lerp(model.embedding, 1 - 0.75**2), adjacency))
+    dense.assert_same_scores(model, *embed(model, data, start.lerp(model.stage.embedding, 1 - 0.75**2), adjacency))
 
 
 def test_without_hops_a_row_hides_its_own_edge_and_popular_negatives_are_corrected_for(build, monkeypatch):
@@ -55,15 +57,15 @@ def test_without_hops_a_row_hides_its_own_edge_and_popular_negatives_are_correct
     batches, adjacency = list(data.train), dense.interactions(data.train.dataset)
     assert len(torch.cat([batch["user_id"] for batch in batches]).unique_consecutive()) == 120
     assert sum(map(len, batches)) == adjacency.sum()
-    u, i, drawn = batches[0]["user_id"], batches[0]["item_id"], model.softmax.draw(100)
-    monkeypatch.setattr(model.softmax, "draw", lambda n_rows: drawn)
+    u, i, drawn = batches[0]["user_id"], batches[0]["item_id"], model.stage.softmax.draw(100)
+    monkeypatch.setattr(model.stage.softmax, "draw", lambda n_rows: drawn)
     counts, others = adjacency.sum(0), adjacency[u] - F.one_hot(i, model.n_items)
     scores = (
         others
         / others.sum(1, keepdim=True).sqrt()
         / counts.clamp_min(1).sqrt()
-        @ model.embedding
-        @ model.embedding.T
+        @ model.stage.embedding
+        @ model.stage.embedding.T
         / 2
     )
     odds = 0.5 + 0.5 * counts / counts[counts > 0].mean()
@@ -72,8 +74,8 @@ def test_without_hops_a_row_hides_its_own_edge_and_popular_negatives_are_correct
 
 
 def test_large_dense_data_trains_without_hops_and_resumes_exactly(data_path, monkeypatch):
-    monkeypatch.setattr(mmblend, "_LARGE", 100)
-    monkeypatch.setattr(mmblend, "_PLENTY", 5)
+    monkeypatch.setattr(graph_stage, "_MANY_ROWS", 100)
+    monkeypatch.setattr(graph_stage, "_PLENTY_OF_USERS", 5)
     settings = {"data_path": str(data_path), "epochs": 8, "stopping_step": 90}
     whole = recbole_mm.run("MMBlend", "planted", config_dict=settings)
     recbole_mm.run("MMBlend", "planted", config_dict=settings | {"epochs": 2}, output_dir="part")
@@ -81,37 +83,41 @@ def test_large_dense_data_trains_without_hops_and_resumes_exactly(data_path, mon
         e["losses"] for e in whole["epochs"]
     ]
     assert whole["test_result"]["recall@20"] > 0.8
-    assert load_data_and_model("part/best.pt")[1].rounds == 0
+    assert load_data_and_model("part/best.pt")[1].stage.round_trips == 0
 
 
 @pytest.mark.parametrize("hide_batch", [True, False])
 def test_a_step_hides_its_batch_in_both_directions(build, hide_batch):
     _, data, model = build("MMBlend", hide_batch=hide_batch, user_table=True, train_batch_size=16)
     batch = next(iter(data.train))
-    graph = model.visible_graph(batch["user_id"], batch["item_id"])
+    graph = model.stage.visible_graph(batch["user_id"], batch["item_id"])
     assert torch.equal(graph.weights, graph.T.weights)
     assert (graph.weights == 0).sum() == 32 * hide_batch
 
 
 def test_negatives_cover_the_items_evenly_and_never_the_padding(build):
     _, _, model = build("MMBlend", n_negatives=50)
-    counts = model.softmax.draw(9 * 128).flatten().bincount(minlength=model.n_items)
+    counts = model.stage.softmax.draw(9 * 128).flatten().bincount(minlength=model.n_items)
     assert counts[0] == 0
     assert counts[1:].max() - counts[1:].min() <= 1
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_links_agree_with_their_equation(monkeypatch, seed):
-    monkeypatch.setattr(item_tables, "_PRODUCTS_PER_BLOCK", 100)
-    monkeypatch.setattr(item_links, "_LONGEST_HISTORY", 12)
+    monkeypatch.setattr(table, "_ROWS_PER_BLOCK", 7)
+    monkeypatch.setattr(cooccurrence, "LATEST_ITEMS", 12)
     torch.manual_seed(seed)
     has = (torch.rand(40, 30) < 0.6 * torch.rand(40, 1)).float()
     has[0] = has[:, 0] = 0
     lengths, graph = has.sum(1, keepdim=True).clamp_min(1), ops.Graph.from_edges(*has.nonzero().T, has.shape)
-    together = (has.T @ (has * (lengths <= 12) / lengths.sqrt()) * has.sum(0).clamp_min(1) ** -0.25).fill_diagonal_(0)
-    torch.testing.assert_close(item_links.fit_links(graph, 5).weights, F.normalize(together.topk(5).values))
+    histories = Histories.of(*has.nonzero().T.numpy(), len(has))
+    latest = has * (has.flip(1).cumsum(1).flip(1) <= 12)
+    assert latest.sum() < has.sum()
+    shares = latest / latest.sum(1, keepdim=True).clamp_min(1).sqrt()
+    together = (latest.T @ shares * has.sum(0).clamp_min(1) ** -0.25).fill_diagonal_(0)
+    torch.testing.assert_close(fit_links(graph, histories, 5).weights, F.normalize(together.topk(5).values))
 
-    links, users = item_links.fit_links(graph, 30), torch.arange(40)
+    links, users = fit_links(graph, histories, 30), torch.arange(40)
     expected = has / lengths**1.5 @ F.normalize(together)
     torch.testing.assert_close(links.add_to(torch.zeros(1200), users), expected.flatten())
     torch.testing.assert_close(links.pair_scores(users, users % 30), expected[users, users % 30])
@@ -139,9 +145,10 @@ def test_lists_and_the_export_have_the_models_scores(data_path, dataset, domain)
 def test_a_new_users_history_reaches_its_links_and_may_hold_new_items(data_path):
     recbole_mm.run("MMBlend", "mmrec", config_dict=LINKED | {"data_path": str(data_path)}, output_dir="run")
     recommender = recbole_mm.Recommender("run").with_items(neighbours={"fresh": ["1", "5"]})
-    links, rows = recommender.vectors.links, [3, 7, 100]
-    expected = recommender.vectors.items @ recommender.history_vectors[rows].sum(0) / 3**0.5
-    np.add.at(expected, links.items[rows[:2]], links.weights[rows[:2]] / 2**1.5)
+    first, rows = recommender.stages.first, [3, 7, 100]
+    expected = first.items @ first.encoder.rows[rows].sum(0) / 3**0.5
+    links = first.links.table.take(np.array(rows[:2]))
+    np.add.at(expected, links.items, links.values / 2**1.5)
     listed = recommender.recommend_new([recommender.item_ids[row] for row in rows], k=101, exclude="none").to_pandas()
     np.testing.assert_allclose(listed["score"], -np.sort(-expected), atol=1e-4)
 

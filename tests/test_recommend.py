@@ -20,10 +20,16 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import recbole_mm
 from recbole_mm import Recommender, UserError
+from recbole_mm.bundle.encoders import ModelEncoder
+from recbole_mm.bundle.first_stage import FirstStage
+from recbole_mm.bundle.stages import Limits, Stages
 from recbole_mm.cli import main
 from recbole_mm.config.registry import model_class
+from recbole_mm.events import top_k
+from recbole_mm.events.compiled import in_blocks
+from recbole_mm.events.histories import Histories
+from recbole_mm.events.ragged import Ragged
 from recbole_mm.io.shipped import shipped_models
-from recbole_mm.serving import search
 
 QUICK = {"use_gpu": False, "epochs": 12, "learning_rate": 0.02, "train_batch_size": 256, "state": "ERROR"}
 SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 1, "epochs": 20, "learning_rate": 0.01}}
@@ -144,12 +150,14 @@ def test_search_agrees_with_sorting(seed, n_queries, n_items, k, restricted):
     rng = np.random.default_rng(seed)
     queries, items = (rng.integers(-9, 9, (n, 3)).astype(np.float32) for n in (n_queries, n_items))
     hidden, allowed = rng.random((n_queries, n_items)) < 0.3, rng.random(n_items) < (0.5 if restricted else 1)
-    lists = search.Ragged.grouped(*hidden.nonzero(), len(hidden))
+    first = FirstStage(queries, queries[:0], ModelEncoder(items), popular=np.ones(n_items), newness=np.zeros(0))
+    stages = Stages(first, Histories.of(np.zeros(0, int), np.zeros(0, int), n_queries))
+    limits = Limits(Ragged.grouped(*hidden.nonzero(), len(hidden)), allowed if restricted else None)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_SCORES_PER_BLOCK", 1)
-        found, values = search.search(queries, items, k, lists, allowed=allowed if restricted else None)
+        patch.setattr(top_k, "_ROWS_PER_BLOCK", 64)
+        found, values = stages.rank(stages.people(np.arange(n_queries)), min(k, n_items), limits)
     scores = np.where(hidden | ~allowed, -np.inf, queries @ items.T)
-    assert np.array_equal(values, -np.sort(-scores)[:, : min(k, allowed.sum())])
+    assert np.array_equal(values, -np.sort(-scores)[:, :k])
     for row, (numbers, filled) in enumerate(zip(found, np.isfinite(values), strict=True)):
         assert np.array_equal(scores[row, numbers[filled]], values[row, filled])
         assert len(set(numbers[filled])) == filled.sum()
@@ -353,5 +361,5 @@ def test_overlapping_calls_leave_blas_its_threads():
 
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(3) as pool:
         before = threads()
-        list(pool.map(lambda n: search.in_blocks(lambda _: time.sleep(0.02 * n), 2, 1), (1, 2, 3)))
+        list(pool.map(lambda n: in_blocks(lambda _: time.sleep(0.02 * n), 2, 1), (1, 2, 3)))
         assert threads() == before

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import recbole_mm
 from recbole_mm import Recommender, UserError
+from recbole_mm.bundle import index
 from recbole_mm.cli import main
 from recbole_mm.server.schema import UserRequest
-from recbole_mm.serving import index
 from recbole_mm.serving.catalogue import Column
 
 PRODUCTS = planted.products().set_index("sku")
@@ -125,16 +125,18 @@ def test_a_reason_names_the_history_item_of_the_same_cluster(shop):
     explained = frame["reason"][frame["reason"].str.startswith("because")]
     assert len(explained) >= 5
     assert all(reason.startswith(f"because of i{int(item[1:]) % 4}") for item, reason in explained.items())
-    assert {row[-1] for row in shop.recommend("stranger", with_="reason")} == {"popular"}
+    assert {row[-1] for row in shop.recommend("stranger", with_="reason")} == {"popular", "trending"}
     titled = shop.recommend(history="i1", k=1, with_=["price", "title", "reason"])
     assert next(iter(titled))[-1] == f"because of {PRODUCTS['title']['i1']}"
 
 
-def test_together_is_the_cosine_over_users(shop_runs):
+def test_together_is_the_cosine_over_users_and_their_hours(shop_runs):
+    """In this log each event has an hour to itself."""
     shop = Recommender(shop_runs["FREEDOM"])
     train = shop.excluded("train")
     taken = np.zeros((len(shop.user_ids), len(shop.item_ids)))
     taken[train.owners, train.items] = 1
+    taken = np.vstack([taken, np.eye(len(shop.item_ids))[shop.numbering.items(planted.log()["item_id"])]])
     meetings = taken.T @ (taken / np.sqrt(taken.sum(1, keepdims=True)))
     cosines = meetings[5] / np.sqrt((meetings.diagonal() + 0.5) * (meetings[5, 5] + 0.5))
     expected = {shop.item_ids[n]: cosines[n] for n in np.flatnonzero(cosines) if n != 5}
@@ -164,7 +166,7 @@ def test_serving_reads_the_export_that_prepare_read(shop_runs, capsys):
     returned = own[:1].assign(Product="i2", Quantity=-1)
     pd.concat([own, returned, own[:1].assign(Customer=None)]).to_csv("orders.csv", sep=";", index=False)
     lists = recbole_mm.recommend(run, history=Path("orders.csv"), k=1000)
-    assert list(lists) == list(Recommender(run).recommend_new({"u1": own["Product"].tolist()}, 1000))
+    assert list(lists) == list(Recommender(run).recommend_new({"u1": own["Product"].tolist()}, 1000, block="i2"))
     assert list(recbole_mm.recommend(run, "u1", history=Path("orders.csv"))) == list(recbole_mm.recommend(run, "u1"))
 
 
@@ -228,9 +230,9 @@ def test_a_single_request_on_a_large_catalogue_goes_through_an_index(tmp_path, m
     planted.write_rows(tmp_path / "d/d.inter", ["user_id:token", "item_id:token"], pairs)
     settings = {"data_path": str(tmp_path), "epochs": 8, "embedding_size": 32, "second_stage": second_stage}
     shop = Recommender(recbole_mm.run("MMBlend", "d", config_dict=settings)["output_dir"])
-    assert shop.vectors.index.recall >= 0.95
-    scores = shop.vectors.first_stage(np.array([1]), np.array([0]))
-    assert 0.02 < np.isclose(scores, shop.vectors.first_stage(np.array([1]))).mean() < 0.5
+    first, person = shop.stages.first, shop.stages.people(np.array([1]))
+    assert first.index.recall >= 0.95
+    assert 0.02 < np.isclose(first.scores(person, exact_for=np.array([0])), first.scores(person)).mean() < 0.5
 
     exact = shop.recommend(shop.user_ids[:40]).to_dict()
     assert np.mean([len({*items(shop.recommend(user))} & {*best}) for user, best in exact.items()]) >= 9.5
@@ -240,11 +242,11 @@ def test_a_single_request_on_a_large_catalogue_goes_through_an_index(tmp_path, m
 
 def test_many_ids_get_the_numbers_that_few_get(shop_runs):
     shop, ids = Recommender(shop_runs["FREEDOM"]), [*(f"i{n}" for n in range(300)), 7, "7"]
-    shop.numbers("item", ids)
+    shop.numbering.items(ids)
     shop = shop.with_items(neighbours={str(n): "i1" for n in range(500)})
     ids += [*range(600), *map(str, range(600))]
     places = {item: number for number, item in enumerate(shop.item_ids)}
-    assert shop.numbers("item", ids).tolist() == [places.get(str(item), -1) for item in ids]
+    assert shop.numbering.items(ids).tolist() == [places.get(str(item), -1) for item in ids]
 
 
 def test_a_table_updates_known_items_even_if_its_new_ones_cannot_be_placed(shop_runs, caplog):

@@ -12,7 +12,7 @@ from recbole.data.dataloader import FullSortEvalDataLoader
 import recbole_mm
 from recbole_mm import ops
 from recbole_mm.errors import UserError
-from recbole_mm.evaluation.queries import queries_of
+from recbole_mm.evaluation.split_queries import queries_of
 from recbole_mm.io import memory
 from recbole_mm.ops import approximate, search
 
@@ -140,5 +140,5 @@ def test_recomputed_activations_give_the_same_gradients(build, monkeypatch):
 def test_wide_vectors_place_new_users_with_a_map_that_is_linear_in_the_width(data_path):
     settings = {"data_path": str(data_path), "embedding_size": 600, "epochs": 8, "learning_rate": 0.01}
     recbole_mm.run("BPR", "planted", config_dict=settings | {"train_batch_size": 256}, output_dir="run")
-    assert np.load("run/vectors.npz")["history_map"].shape == (3, 600)
+    assert np.load("run/vectors.npz")["encoder/history_map"].shape == (3, 600)
     assert {int(row[2][1:]) % 4 for row in recbole_mm.recommend("run", k=5, history=["i1", "i5", "i9", "i13"])} == {1}

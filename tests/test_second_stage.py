@@ -2,18 +2,20 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import planted
 import pytest
-from recbole_mm.serving.scorer import FOLDS, Examples, Scorer, cross_fit
 from scipy.sparse import csr_array
 
 import recbole_mm
 from recbole_mm import Recommender, UserError
-from recbole_mm.serving import item_tables
+from recbole_mm.events import item_tables
+from recbole_mm.training.examples import Block, Examples
+from recbole_mm.training.scorers import FOLDS, Plan, fit_scorers
 
 QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False, "use_gpu": False, "metric_decimal_place": 8}
 
@@ -69,9 +71,9 @@ def test_evaluate_and_resume_repeat_the_figures(runs, tmp_path):
 
 def test_a_deployed_run_has_its_pilots_scorer_and_knows_habits(runs):
     folder = runs["deployed"]["output_dir"]
-    assert (
-        np.load(f"{folder}/signals.npz")["scorer_weights"] == np.load(f"{folder}/pilot/scorers.npz")["0/weights"]
-    ).all()
+    with np.load(f"{folder}/signals.npz") as served, np.load(f"{folder}/pilot/scorers.npz") as fitted:
+        for question in ("next_period", "next_event"):
+            assert np.array_equal(served[f"scorers/{question}/weights"], fitted[f"scorers/{question}/0/weights"])
     assert runs["deployed"]["best_epoch"] == QUICK["epochs"]
     lists = Recommender(folder).recommend([f"u{n}" for n in range(30, 130)], 1, exclude="none").to_dict()
     assert np.mean([items == [user.replace("u", "i")] for user, items in lists.items()]) > 0.9
@@ -133,9 +135,10 @@ def test_any_model_with_vectors_can_be_its_first_stage(model, dataset, data_path
 
 
 def test_a_log_of_few_users_still_learns_their_habits():
+    """The graph counts an item once for each user, so only the second stage can learn them."""
     log = habitual_log()
     recbole_mm.prepare(log[log["user_id"].isin(log["user_id"].unique()[:20])], "few")
-    result = recbole_mm.run("MMBlend", "few", config_dict=QUICK | {"repeatable": True})
+    result = recbole_mm.run("MMBlend", "few", config_dict=QUICK | {"repeatable": True, "first_stage": "graph"})
     assert result["test_result"]["ndcg@10"] > 1.5 * result["first_stage_test_result"]["ndcg@10"]
 
 
@@ -153,49 +156,66 @@ def test_a_model_without_vectors_is_refused(data_path):
 
 
 def examples(signal, users=300):
+    """Each user takes one of 30 candidates, by the first stage's score and by `signal` times the second feature."""
     rng = np.random.default_rng(0)
-    features = rng.normal(size=(users, 3, 30)).astype(np.float32)
-    liking = 2 * features[:, 0] + signal * features[:, 1] + rng.gumbel(size=(users, 30))
-    return Examples(np.arange(users), features, np.ones((users, 1, 30), bool), liking == liking.max(1, keepdims=True))
+    features = rng.normal(size=(users, 30, 3)).astype(np.float16)
+    liking = 2 * features[..., 0] + signal * features[..., 1] + rng.gumbel(size=(users, 30))
+    block = Block(np.arange(users), features, np.ones((users, 1, 30), bool), liking == liking.max(1, keepdims=True))
+    return Examples(block, ("first", "useful", "noise"), {"first_stage": 30}, n_unsold=0, n_unsold_taken=0)
+
+
+def fitted(given, needs_proof=True):
+    return fit_scorers(given, Plan(hidden_units=16, steps=100, judged_list=0, needs_proof=needs_proof))
+
+
+def scores(scorer, given):
+    columns = [given.names.index(name) for name in scorer.features]
+    return scorer(given.block.features[..., columns].mT.astype(np.float32))
 
 
 def test_a_folds_scorer_has_not_seen_the_folds_labels():
-    given = examples(3)
-    other = Examples(given.users, given.features, given.lists, given.taken.copy())
-    other.taken[0] = np.roll(other.taken[0], 1)
-    (_, folds), (_, other_folds) = cross_fit(given), cross_fit(other)
+    given, other = examples(3), examples(3)
+    other.block.taken[0] = np.roll(other.block.taken[0], 1)
+    (_, *folds), (_, *other_folds) = fitted(given), fitted(other)
     same = [np.array_equal(a.weights, b.weights) for a, b in zip(folds, other_folds, strict=True)]
     assert same == [True] + [False] * (FOLDS - 1)
 
 
+def test_the_served_scorer_is_the_mean_of_the_folds():
+    given = examples(3)
+    served, *folds = fitted(given)
+    assert not served.is_neutral
+    np.testing.assert_allclose(scores(served, given), np.mean([scores(own, given) for own in folds], 0), atol=1e-4)
+
+
 def test_one_user_is_scored_as_in_a_batch():
     given = examples(3)
-    scorer = Scorer.fit(given, np.arange(len(given.users)))
-    lowered = Scorer(scorer.weights, scorer.biases - 100 * np.eye(len(scorer.biases))[0], scorer.outputs)
-    np.testing.assert_allclose(lowered(given.features[0]), scorer(given.features)[0] - 100, atol=1e-3)
+    scorer = fitted(given)[0]
+    lowered = replace(scorer, biases=scorer.biases - 100 * np.eye(len(scorer.biases))[0])
+    np.testing.assert_allclose(lowered(given.block.features[0].T), scores(scorer, given)[0] - 100, atol=1e-3)
 
 
 def test_without_a_gain_the_first_stages_order_stays():
     for given in (examples(0), examples(3, users=10)):
-        assert np.array_equal(cross_fit(given)[0](given.features), given.features[:, 0])
+        assert np.array_equal(scores(fitted(given)[0], given), given.block.features[..., 0])
 
 
-def test_the_scorers_gradient_is_that_of_its_loss():
-    given, rng = examples(1, users=5), np.random.default_rng(1)
-    values = rng.normal(size=(4, 5))
+def test_a_scorer_that_validation_shows_to_be_worse_is_not_kept():
+    """Two folds follow the second feature in opposite directions, and for the third the first stage is right."""
+    given = examples(3, users=60)
+    given.block.features[..., 1] *= np.array([1, -1, 0])[given.block.users % FOLDS, None]
+    first = given.block.features[..., 0]
+    given.block.taken[2::FOLDS] = (first == first.max(1, keepdims=True))[2::FOLDS]
+    assert all(scorer.is_neutral for scorer in fitted(given, needs_proof=False))
+    assert not fitted(examples(3, users=24), needs_proof=False)[0].is_neutral
 
-    def scorer(x):
-        return Scorer(x[:, :-2], x[:, -2], x[:, -1])
 
-    def loss(x):
-        scores = scorer(x)(given.features)
-        return (np.log(np.exp(scores).sum(1)) - scores[given.taken]).sum()
-
-    steps = 1e-6 * np.eye(values.size).reshape(-1, *values.shape)
-    expected = np.reshape([(loss(values + step) - loss(values - step)) / 2e-6 for step in steps], values.shape)
-    expected[0, -1] = 0
-    found = scorer(values)._gradient(given.features, given.lists, given.taken[:, None].astype(float))
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+def test_fitting_finds_the_odds_that_made_the_labels():
+    given = examples(1, users=3000)
+    found = scores(fitted(given)[0], given)
+    true = given.block.features.astype(np.float32) @ [2, 1, 0]
+    likely = true > np.median(true)  # labels say little of the others
+    assert np.std((found - true)[likely]) < 0.2
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,7 +5,7 @@ import torch
 
 import recbole_mm
 from recbole_mm import UserError
-from recbole_mm.runs.outputs import model_vectors
+from recbole_mm.evaluation.unpadding import stages_of
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_users_are_matched_by_a_link_file(pair, tmp_path):
 def test_joined_domains_keep_equal_item_ids_apart(pair):
     _, data, model = pair(model="BPR")
     assert (model.n_users, model.n_items) == (121, 121)
-    source, target = model_vectors(model, data.dataset).values()
+    source, target = (stages.first for stages in stages_of(model, data.dataset.build()[0]).values())
     assert np.array_equal(source.users[:20], target.users[:20])
     assert not np.isin(source.items, target.items).any()
 
