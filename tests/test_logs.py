@@ -17,9 +17,9 @@ import recbole_mm
 from recbole_mm import UserError
 from recbole_mm.io.atomic import Dialect
 from recbole_mm.io.files import read_yaml
+from recbole_mm.io.kinds import undoes
 from recbole_mm.preparation.filters import stable_order
 from recbole_mm.preparation.history import read_events
-from recbole_mm.preparation.importers.kinds import undoes
 
 SHOP = Path("dataset/shop")
 
@@ -57,8 +57,9 @@ def test_a_frame_with_gaps_and_mixed_ids():
     log = pd.DataFrame({"CustomerID": [17.0, np.nan, 17, 17], "StockCode": [1, 2, "3A", 2**70]})
     assert "1 rows without a user are skipped" in str(prepare(log))
     assert events().values[:, :2].tolist() == [["17", "1"], ["17", "3A"], ["17", str(2**70)]]
-    with pytest.raises(UserError, match="<interactions>, row 3: StockCode is empty"):
-        prepare(log.assign(StockCode=[1, 2, None, 4]))
+    assert "1 rows of <interactions> have no StockCode" in str(
+        prepare(log.assign(CustomerID=1, StockCode=[1, 2, None, 4]))
+    )
 
 
 def test_guests_become_baskets():

@@ -18,14 +18,15 @@ from hypothesis.extra.numpy import arrays
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import Dialect, read_vectors
 from recbole_mm.io.layouts import read_interactions
-from recbole_mm.io.matching import match_ids
 from recbole_mm.io.modality_files import ModalityFiles
 from recbole_mm.io.tables import columns, compression, delimited
 from recbole_mm.io.tables.cells import CellError, parse_numbers, parse_times
+from recbole_mm.io.tables.matching import match_ids
 from recbole_mm.io.text_vectors import tfidf_vectors
 from recbole_mm.preparation.formats.opener import Opener
-from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, read_rows
-from recbole_mm.preparation.importers.items import ItemTables, read_texts
+from recbole_mm.preparation.importers.interactions import ROLES, open_interactions, parse_rows, read_cells
+from recbole_mm.preparation.importers.item_rows import ItemTables
+from recbole_mm.preparation.importers.items import read_texts
 from recbole_mm.preparation.importers.vectors import read_file
 
 pairs = st.lists(st.tuples(ids, ids), min_size=1, max_size=8)
@@ -60,7 +61,8 @@ def save(path, header, rows, bom, upper, trailing, gaps, title, unfinished, newl
 
 
 def rows_of(path, **chosen):
-    return read_rows(*open_interactions(Path(path), Opener(), dict.fromkeys(ROLES) | chosen, None), None)
+    table, columns = open_interactions(Path(path), Opener(), dict.fromkeys(ROLES) | chosen, None)
+    return parse_rows(table, read_cells(table, list(columns.values())), columns).reset_index(drop=True)
 
 
 def pairs_of(path):
@@ -283,11 +285,11 @@ def test_numbers(cents, marks):
     [
         ("user,item,rating\na,b,1\nc,d\n", "line 3: fewer cells"),
         ("Title\n\nuser,item\na,b\n\nc,d,e\n", "line 6: more cells"),
-        ('user,item,note\na,b,"two\nlines"\nc,,x\n', "line 4: item is empty"),
+        ('user,item,note\na,b,"two\nlines"\nc,[PAD],x\n', "line 4: RecBole reserves"),
         ('user,item\na,b\n"c,d\ne,f\n', "line 3: a stray quote"),
         ('user,item\n"a,b\nc",d\n', "line 2: an id holds"),
         ("user,item\na,[PAD]\n", "line 2: RecBole reserves"),
-        ("user,item,rating\na,b,NaN\n", "line 2: rating needs a finite number: 'NaN'"),
+        ("user,item,rating\na,b,inf\n", "line 2: rating needs a finite number: 'inf'"),
         ("user;item;rating\na;b;1,234\n", "line 2: rating has a comma"),
         ("user,item,split\na,b,train\na,c,later\n", "line 3: split must be"),
         ("user,item,date\na,b,01/02/2024\n", "line 2: date may have the day or the month"),

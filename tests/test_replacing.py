@@ -73,14 +73,14 @@ def test_an_interrupted_export_does_not_block_its_retry(monkeypatch):
 def test_overwriting_keeps_what_the_user_changed_and_renews_the_rest(version):
     prepare()
     own = "# tuned in May\nMMBlend:\n  content_weight: 0.5  # was 1\n"
-    text = CONFIG.read_text().replace("format: 2", f"format: {version}\n  owner: me")
+    text = CONFIG.read_text().replace("format: 3", f"format: {version}\n  owner: me")
     CONFIG.write_text(text.replace("load_col:\n", "load_col:\n  item: [item_id]\n") + own)
     for _ in range(2):
         summary = prepare(rating_column="none")
         settings = read_yaml(CONFIG)
         assert settings["load_col"] == {"inter": ["user_id", "item_id", "timestamp"], "item": ["item_id"]}
         assert CONFIG.read_text().endswith(own) and "load_col, MMBlend" in str(summary)
-        assert (settings["about"]["format"], settings["about"]["owner"]) == (2, "me")
+        assert (settings["about"]["format"], settings["about"]["owner"]) == (3, "me")
 
 
 def test_overwriting_keeps_a_setting_of_one_domain():

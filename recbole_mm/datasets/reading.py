@@ -49,7 +49,12 @@ class Rows(recbole.data.dataset.Dataset):
         if config["eval_args"]["order"] == "TO" and not self.keeps_named_files:
             needed.add(self.time_field)
         listed = self._listed("inter")
-        frame = self._read_rows(None if listed is None else listed | needed)
+        label = config["LABEL_FIELD"]
+        frame = self._read_rows(None if listed is None else listed | needed | {label})
+        if label in frame and label not in needed and not config["threshold"]:
+            frame = self._labelled_positive(frame, label)
+            if listed is not None and label not in listed:
+                frame = frame.drop(columns=label)
         unloaded = set((config["unload_col"] or {}).get("inter", ())) - needed - {self.uid_field, self.iid_field}
         frame = frame.drop(columns=list(unloaded), errors="ignore")
         self.has_validation = 1 in self.interaction_files.values() or (SPLIT in frame and (frame[SPLIT] == 1).any())
@@ -71,6 +76,16 @@ class Rows(recbole.data.dataset.Dataset):
         frame = read_interactions(self.folder, self.dialect, wanted, self.config["benchmark_filename"])
         self._all_items = frame[self.iid_field].unique().tolist()
         return frame
+
+    def _labelled_positive(self, frame: pd.DataFrame, label: str) -> pd.DataFrame:
+        """Leave out the rows whose label says no, since every row that a model is given is a positive."""
+        is_negative = (pd.to_numeric(frame[label], errors="coerce") <= 0).fillna(False).to_numpy(bool)
+        if is_negative.any():
+            logger.warning(
+                "%s: left out %d rows whose %s is 0 or less. Set LABEL_FIELD to another name to keep them.",
+                *(self.dataset_name, is_negative.sum(), label),
+            )
+        return frame[~is_negative]
 
     def _listed(self, source: str) -> set[str] | None:
         """The columns of a file that `load_col` names, or None for all."""

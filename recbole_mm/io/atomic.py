@@ -16,10 +16,10 @@ from pandas.io.parsers.readers import STR_NA_VALUES
 
 from recbole_mm.errors import UserError, suggestion
 from recbole_mm.io.cache import Arrays, cached
-from recbole_mm.io.matching import has_finite_length, match_ids, positions_in
 from recbole_mm.io.tables.cells import parse_plain_numbers
 from recbole_mm.io.tables.columns import PADDING, Columns, normal_type, plain
 from recbole_mm.io.tables.delimited import Table
+from recbole_mm.io.tables.matching import has_finite_length, match_ids, positions_in
 
 TYPES = ("token", "token_seq", "float", "float_seq")
 MAX_WIDTH = 100_000

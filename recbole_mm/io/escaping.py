@@ -8,7 +8,7 @@ import pandas as pd
 from tabulate import LATEX_ESCAPE_RULES
 
 from recbole_mm.io.files import write_text
-from recbole_mm.io.spreadsheet import as_text
+from recbole_mm.io.tables.spreadsheet import as_text
 
 _LATEX = str.maketrans(LATEX_ESCAPE_RULES | {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"})
 

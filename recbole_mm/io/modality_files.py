@@ -12,10 +12,10 @@ import pandas as pd
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.atomic import MAX_WIDTH, Dialect, first_of_each_id, read_cells, read_item_vectors
 from recbole_mm.io.cache import cached
-from recbole_mm.io.matching import gather, match_ids, positions_in
 from recbole_mm.io.modality import Modality
 from recbole_mm.io.tables.columns import open_text, plain
 from recbole_mm.io.tables.delimited import Table
+from recbole_mm.io.tables.matching import gather, match_ids, positions_in
 from recbole_mm.io.text_vectors import tfidf_vectors
 
 # Endings of `<dataset>.<ending>` that are not modalities.

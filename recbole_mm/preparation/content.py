@@ -1,10 +1,8 @@
-"""From a user's text, pictures and ready vectors to modalities. What is missing or a placeholder becomes zeros."""
+"""Reading the items' catalogue, text, pictures and ready vectors. All is checked before anything is encoded."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,32 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.modality import Modality
 from recbole_mm.io.modality_files import RESERVED
-from recbole_mm.io.text_vectors import tfidf_vectors
+from recbole_mm.io.tables.columns import ALL_NAMES
 from recbole_mm.preparation import encoders
 from recbole_mm.preparation.importers import vectors as ready
 from recbole_mm.preparation.importers.catalogue import read_catalogue
 from recbole_mm.preparation.importers.images import find_images
-from recbole_mm.preparation.importers.items import ItemTables, read_texts, text_columns
+from recbole_mm.preparation.importers.item_rows import ItemRows, ItemTables
+from recbole_mm.preparation.importers.items import read_texts, text_columns
 from recbole_mm.preparation.importers.listings import with_listing_times
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
 from recbole_mm.preparation.importers.unsold import pictured_ids, unsold_items
 from recbole_mm.preparation.options import Options
-
-
-@dataclass
-class Content:
-    """A modality, with a mark on the items that lack it for each reason."""
-
-    modality: Modality
-    holes: dict[str, np.ndarray]
-    encoder: str | None = None
-
-
-def _located(encoder: str) -> str:
-    """A name by which the encoder is found from any working folder."""
-    return str(Path(encoder).resolve()) if encoder != encoders.TFIDF and Path(encoder).is_dir() else encoder
 
 
 def _is_table_or_matrix(path: Path) -> bool:
@@ -66,6 +50,7 @@ def check_options(options: Options) -> None:
         ("text_encoder", "items"),
         ("text_columns", "items"),
         ("listed_column", "items"),
+        ("items_header", "items"),
         ("image_encoder", "images"),
         ("vector_ids", "vectors"),
     ):
@@ -83,150 +68,125 @@ def check_options(options: Options) -> None:
         encoders.choose_device(options.device)
 
 
-@dataclass
-class ContentReader:
-    """Builds the modalities of `items`, which start with padding. `read` checks the input, `encode` does the work."""
+@dataclass(frozen=True)
+class Sources:
+    """One domain's files of content."""
 
-    options: Options
-    tables: ItemTables
-    items: pd.Index
-    known: np.ndarray | None  # marks the items that statistics may come from; None for all
-    note: Callable[[str], None]
-    shared_files: Collection[Path] = ()  # those of both domains, whose unsold items belong to neither
+    items: Path | None
+    images: Path | None
+    vectors: Mapping[str, str]  # a file or a column of `items` for each modality
+    vector_ids: Path | None
+    shared: Collection[Path]  # the files of both domains, whose unsold items belong to neither
+
+
+@dataclass
+class ItemContent:
+    """What is known of one domain's items."""
+
+    items: pd.Index  # padding, the items of the interactions, and then the unsold ones
+    n_sold: int  # where the unsold ones start
+    is_trained: np.ndarray  # marks the items that statistics may come from
     catalogue: pa.Table | None = None
     texts: list[str] = field(default_factory=list)
-    text_columns: list[str] = field(default_factory=list)
+    pictures: dict[int, Path] = field(default_factory=dict)  # by item number
+    ready: dict[str, tuple[str, np.ndarray]] = field(default_factory=dict)  # each modality's origin and vectors
+    # The columns of the table of items.
+    key: str | None = None
+    group: str | None = None
     listed_column: str | None = None
-    n_sold: int = 0  # the number of `items` that come before the unsold ones, with padding
-    _pictures: dict[int, Path] = field(default_factory=dict)
-    _ready: list[Content] = field(default_factory=list)
+    text_columns: list[str] = field(default_factory=list)
+    vector_columns: list[str] = field(default_factory=list)
 
-    def _add_unsold(
-        self, item_file: Path | None, images: Path | None, vectors: Mapping[str, str], id_file: Path | None
-    ) -> None:
-        sources: list[tuple[Path, list[str]]] = []
-        if item_file:
-            table, key = self.tables.open(item_file)
-            sources.append((item_file, checked_ids(table, table.read([key])[key]).tolist()))
-        for name, source in vectors.items():
-            if _is_table_or_matrix(path := Path(source).expanduser()):
-                sources.append((path, ready.ids_in_file(name, path, id_file, self.tables)))
-        for path, ids in sources:
-            refuse_respelt(path, ids, self.items.tolist())
-        if images:
-            sources.append((images, pictured_ids(images, self.items)))
-        own = [(path, ids) for path, ids in sources if path not in self.shared_files]
-        unsold = unsold_items(self.items, own, self.options.max_unsold, self.note)
-        self.items = pd.Index([*self.items, *unsold])
-        self.known = np.pad(self.known, (0, len(unsold)))
+    def fate_lines(self, path: Path | None) -> list[str]:
+        """What became of each column of the table of items, for the summary."""
+        if self.catalogue is None:
+            return []
+        used = {
+            "item_key": [str(self.key)],
+            "text_columns": self.text_columns,
+            "listed_column": [self.listed_column] if self.listed_column else [],
+            "vectors": self.vector_columns,
+        }
+        lines = [f"{path}: " + ", ".join(f"{flag}={','.join(names[:12])}" for flag, names in used.items() if names)]
+        taken = {"item_id", "listed_at", *(name for names in used.values() for name in names)}
+        if others := [name for name in self.catalogue.column_names if name not in taken]:
+            lines.append(f"  only in the catalogue: {listing(others, ALL_NAMES)}")
+        return lines
 
-    def read(
-        self, item_file: Path | None, images: Path | None, vectors: Mapping[str, str], id_file: Path | None
-    ) -> None:
-        self.n_sold = len(self.items)
-        if self.known is not None:
-            self._add_unsold(item_file, images, vectors, id_file)
-        table, key = self.tables.open(item_file) if item_file else (None, "")
-        vector_columns: list[int] = []
-        for name, source in vectors.items():
-            if _is_table_or_matrix(path := Path(source).expanduser()):
-                matrix, origin = ready.read_file(name, path, id_file, self.tables, self.items), path.name
-                if table and path.resolve() == table.path.resolve():
-                    vector_columns += map(table.position, ready.vector_columns(table, key, name))
-            elif table and source in table:
-                matrix, origin = ready.read_column(table, key, source, self.items), f"{table.path.name}, {source}"
-                vector_columns.append(table.position(source))
-            else:
-                raise UserError(f"--vectors: {source} is neither a file nor a column of --items.")
-            self._ready.append(self._finished(name, origin, matrix, {"no vector": self._lacking(matrix)}))
-        if table:
-            names = [table.names[position] for position in vector_columns]
-            catalogue = read_catalogue(table, key, names, self.items, self.note)
-            self.catalogue, self.listed_column = with_listing_times(
-                catalogue, table, key, self.options.listed_column, self.options.time_format, self.note
-            )
-        if images:
-            self._pictures = find_images(images, self.items)
-        if table and "text" not in vectors:
-            chosen = self.options.text_columns
-            self.text_columns = [
-                name for name in text_columns(table, key, chosen) if table.position(name) not in vector_columns
-            ]
-            if self.text_columns:
-                self.texts = read_texts(table, key, self.text_columns, self.items, self.n_sold)
-                if not any(self.texts[: self.n_sold]):
-                    raise UserError(
-                        f"{table.path}: no item of the interactions has text in {listing(self.text_columns)}."
-                    )
-            elif not (chosen or vector_columns):
-                self.note(
-                    f"No column of {table.path} is taken as text. --text_columns names some: {listing(table.names)}."
-                )
 
-    def encode(self) -> list[Content]:
-        encoded = [step() for step, given in ((self._text, self.texts), (self._image, self._pictures)) if given]
-        return sorted([*encoded, *self._ready], key=lambda content: content.modality.name)
+@dataclass(frozen=True)
+class ContentReader:
+    sources: Sources
+    options: Options
+    tables: ItemTables
+    note: Callable[[str], None]
 
-    @staticmethod
-    def _lacking(vectors: np.ndarray) -> np.ndarray:
-        return ~vectors.any(axis=1)
+    def read(self, sold: pd.Index, is_trained: np.ndarray | None) -> ItemContent:
+        """Read the content of the items `sold`, which start with padding.
 
-    def _text(self) -> Content:
-        name = str(
-            self.options.text_encoder or (encoders.TEXT_ENCODER if encoders.installed("text") else encoders.TFIDF)
-        )
-        known = None if self.known is None else list(compress(self.texts, self.known))
-        if name != encoders.TFIDF:
-            vectors = encoders.encode_texts(
-                self.texts, name, encoders.choose_device(self.options.device), self.options.batch_size, known or ()
-            )
+        Under a split by time, `is_trained` marks those before the first cut, and unsold items get content too.
+        """
+        options, table = self.options, None
+        if self.sources.items:
+            wanted = [*(options.text_columns or ()), *filter(None, [options.listed_column])]
+            table = self.tables.load(self.sources.items, self.note, sold, options.items_header, wanted)
+        if is_trained is None:
+            content = ItemContent(sold, len(sold), np.ones(len(sold), bool))
         else:
-            vectors = tfidf_vectors(self.texts, known)
-            if not self.options.text_encoder:
-                self.note(f"Text fell back to scikit-learn's TF-IDF. For a pretrained encoder: {encoders.INSTALL}")
-        text, count = Counter(filter(None, self.texts)).most_common(1)[0]
-        if count > self.options.max_shared > 0:
-            self.note(
-                f"{count:,} items have the text {text[:60]!r}. They are neighbours; if it is a placeholder, empty it."
-            )
-        empty = np.array([not text for text in self.texts])
-        holes = {"no text": empty, "only rare words": self._lacking(vectors) & ~empty}
-        return self._finished("text", f"{name} on {', '.join(self.text_columns)}", vectors, holes, _located(name))
+            unsold = self._unsold(sold, table)
+            content = ItemContent(pd.Index([*sold, *unsold]), len(sold), np.pad(is_trained, (0, len(unsold))))
+        for name, source in self.sources.vectors.items():
+            self._read_vectors(content, name, source, table)
+        if table:
+            self._read_catalogue(content, table)
+        if self.sources.images:
+            content.pictures = find_images(self.sources.images, content.items)
+        if table and "text" not in self.sources.vectors:
+            self._read_texts(content, table)
+        return content
 
-    def _image(self) -> Content:
-        name = str(self.options.image_encoder or encoders.IMAGE_ENCODER)
-        known = {item: path for item, path in self._pictures.items() if self.known is None or self.known[item]}
-        self._pictures = known | self._pictures
-        paths, rows = encoders.distinct_files(list(self._pictures.values()))
-        first = int(rows[: len(known)].max(initial=-1)) + 1
-        found = encoders.encode_images(
-            paths, name, encoders.choose_device(self.options.device), self.options.batch_size, first
-        )[rows]
-        vectors = np.zeros((len(self.items), found.shape[1]), np.float32)
-        vectors[list(self._pictures)] = found
-        corrupt = [path.name for path, vector in zip(self._pictures.values(), found, strict=True) if not vector.any()]
-        if corrupt:
-            self.note(f"Pictures that could not be used: {listing(corrupt, 5)}.")
-        pictured = np.isin(np.arange(len(self.items)), list(self._pictures))
-        holes = {"no picture": ~pictured, "corrupt": pictured & self._lacking(vectors)}
-        return replace(self._finished("image", name, vectors, holes), encoder=_located(name))
+    def _unsold(self, sold: pd.Index, table: ItemRows | None) -> list[str]:
+        sources = self.sources
+        found = [(table.path, checked_ids(table, table.cells[table.key]).tolist())] if table else []
+        for name, source in sources.vectors.items():
+            if _is_table_or_matrix(path := Path(source).expanduser()):
+                found.append((path, ready.ids_in_file(name, path, sources.vector_ids, self.tables)))
+        for path, ids in found:
+            refuse_respelt(path, ids, sold.tolist())
+        if sources.images:
+            found.append((sources.images, pictured_ids(sources.images, sold)))
+        own = [(path, ids) for path, ids in found if path not in sources.shared]
+        return unsold_items(sold, own, self.options.max_unsold, self.note)
 
-    def _finished(
-        self, name: str, origin: str, vectors: np.ndarray, holes: dict[str, np.ndarray], text_encoder: str | None = None
-    ) -> Content:
-        if self.options.max_shared and not text_encoder:
-            groups = Modality(name, origin, vectors).equal_rows
-            shared = (np.bincount(groups, self.known)[groups] > self.options.max_shared) & vectors.any(axis=1)
-            if shared.any():
-                vectors[shared] = 0
-                holes["placeholder"] = shared
-                self.note(
-                    f"{name}: content that more than {self.options.max_shared} items share counts as missing "
-                    f"(items {listing(self.items[shared], 3)}). --max_shared=0 keeps it."
-                )
-        holes = {reason: marks for reason, marks in holes.items() if marks[1 : self.n_sold].any()}
-        if not vectors[: self.n_sold].any():
-            reasons = ", ".join(f"{reason}: {marks[1 : self.n_sold].sum():,}" for reason, marks in holes.items())
-            hint = " --max_shared=0 keeps content that many items share." if "placeholder" in holes else ""
-            raise UserError(f"No item is left with {name} content from {origin} ({reasons}).{hint}")
-        return Content(Modality(name, origin, vectors), holes, text_encoder)
+    def _read_vectors(self, content: ItemContent, name: str, source: str, table: ItemRows | None) -> None:
+        if _is_table_or_matrix(path := Path(source).expanduser()):
+            vectors = ready.read_file(name, path, self.sources.vector_ids, self.tables, content.items)
+            content.ready[name] = path.name, vectors
+            is_same_table = table and path.resolve() == table.path.resolve()
+            columns = ready.vector_columns(table, table.key, name) if table and is_same_table else []
+        elif table and source in table:
+            vectors = ready.read_column(table, table.key, source, content.items)
+            content.ready[name], columns = (f"{table.path.name}, {source}", vectors), [source]
+        else:
+            raise UserError(f"--vectors: {source} is neither a file nor a column of --items.")
+        if table:
+            content.vector_columns += [table.names[table.position(column)] for column in columns]
+
+    def _read_catalogue(self, content: ItemContent, table: ItemRows) -> None:
+        catalogue = read_catalogue(table, table.key, content.vector_columns, content.items, self.note)
+        content.key, content.group = table.key, table.group
+        content.catalogue, content.listed_column = with_listing_times(
+            catalogue, table, self.options.listed_column, self.options.time_format, self.note
+        )
+
+    def _read_texts(self, content: ItemContent, table: ItemRows) -> None:
+        chosen = self.options.text_columns
+        names = [name for name in text_columns(table, table.key, chosen) if name not in content.vector_columns]
+        if names:
+            content.text_columns = names
+            content.texts = read_texts(table, table.key, names, content.items, content.n_sold)
+            if not any(content.texts[: content.n_sold]):
+                raise UserError(f"{table.path}: no item of the interactions has text in {listing(names)}.")
+        elif not (chosen or content.vector_columns):
+            columns = listing(table.names, ALL_NAMES)
+            self.note(f"No column of {table.path} is taken as text. --text_columns names some: {columns}.")

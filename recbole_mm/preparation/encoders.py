@@ -1,7 +1,8 @@
 """Pretrained encoders of text and pictures. They need the `encoders` extra, and resume where they were stopped."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
@@ -9,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import pandas as pd
 from tqdm import tqdm
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.cache import Arrays, cached, digest
 from recbole_mm.preparation.importers.images import load_image
+from recbole_mm.preparation.spaces import space_of
 
 if TYPE_CHECKING:
     import torch
@@ -67,20 +68,26 @@ def _loading(flag: str, name: str) -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """Turns texts or pictures into unit vectors."""
+
+    space: str  # equal for two encoders exactly when their vectors can be compared
+    # Takes the contents, and how many of them come first and must not be affected by the others.
+    encode: Callable[[Sequence[Any], int], np.ndarray]
+
+
+def _identity(model: "torch.nn.Module", settings: object) -> str:
+    return digest(settings, *(digest(tensor.float().cpu().numpy()) for tensor in model.state_dict().values()))
+
+
 def _in_blocks(
-    kind: str,
-    model: "torch.nn.Module",
-    settings: object,
-    contents: Sequence[T],
-    apart: int,
-    size: int,
-    encode: Callable[[Sequence[T]], np.ndarray],
+    kind: str, identity: str, size: int, encode: Callable[[Sequence[T]], np.ndarray], contents: Sequence[T], apart: int
 ) -> np.ndarray:
     """Encode block by block through the cache, whose key holds the weights and the content, not their names.
 
     The first `apart` contents share no block with the rest, since a batch's other members change a vector's last bits.
     """
-    identity = digest(settings, *(digest(tensor.float().cpu().numpy()) for tensor in model.state_dict().values()))
 
     def compute(block: Sequence[T]) -> Arrays:
         return {"vectors": encode(block)}
@@ -97,27 +104,31 @@ def _in_blocks(
     return vectors
 
 
-def encode_texts(
-    texts: Sequence[str], name: str, device: "torch.device", batch_size: int, first: Iterable[str] = ()
-) -> np.ndarray:
-    """Return a unit vector for each text, and zeros for an empty one. No other text affects those `first`."""
+def text_encoder(name: str, device: "torch.device", batch_size: int) -> Encoder:
     from sentence_transformers import SentenceTransformer
 
     with _loading("text_encoder", name):
         model = SentenceTransformer(name, device=str(device), trust_remote_code=False)
+    identity = _identity(model, (str(model), model.max_seq_length))
 
-    def encode(block: Sequence[str]) -> np.ndarray:
+    def encode_block(block: Sequence[str]) -> np.ndarray:
         vectors = model.encode(list(block), batch_size=batch_size, normalize_embeddings=True, show_progress_bar=False)
         return np.asarray(vectors, np.float32)
 
-    early = set(first) - {""}
-    distinct = sorted(
-        set(texts) - {""}, key=lambda text: (text not in early, -len(text), text)
-    )  # to need little padding
-    settings = (str(model), model.max_seq_length)
-    vectors = _in_blocks("text", model, settings, distinct, len(early), _TEXTS_PER_BLOCK, encode)
-    rows = {text: row for row, text in enumerate(["", *distinct])}
-    return np.pad(vectors, ((1, 0), (0, 0)))[[rows[text] for text in texts]]
+    def encode(texts: Sequence[str], apart: int) -> np.ndarray:
+        early = set(texts[:apart]) - {""}
+        # Texts of like length need little padding.
+        distinct = sorted(set(texts) - {""}, key=lambda text: (text not in early, -len(text), text))
+        vectors = _in_blocks("text", identity, _TEXTS_PER_BLOCK, encode_block, distinct, len(early))
+        rows = {text: row for row, text in enumerate(["", *distinct])}
+        return np.pad(vectors, ((1, 0), (0, 0)))[[rows[text] for text in texts]]
+
+    return Encoder(space_of(identity), encode)
+
+
+def encode_texts(texts: Sequence[str], name: str, device: "torch.device", batch_size: int) -> np.ndarray:
+    """Return a unit vector for each text, and zeros for an empty one."""
+    return text_encoder(name, device, batch_size).encode(texts, 0)
 
 
 def _image_features(model: Any, inputs: Any, pooled: bool) -> "torch.Tensor":
@@ -132,10 +143,7 @@ def _image_features(model: Any, inputs: Any, pooled: bool) -> "torch.Tensor":
     return torch.nn.functional.normalize(output.flatten(1).float())
 
 
-def encode_images(
-    paths: Sequence[Path], name: str, device: "torch.device", batch_size: int, first: int = 0
-) -> np.ndarray:
-    """Return a unit vector for each picture, and zeros for one that cannot be decoded. None affects the `first`."""
+def image_encoder(name: str, device: "torch.device", batch_size: int) -> Encoder:
     import torch
     from PIL import Image
     from transformers import AutoImageProcessor, AutoModel
@@ -167,12 +175,12 @@ def encode_images(
                 vectors[list(images)] = features(list(images.values()))
         return vectors
 
-    return _in_blocks(
-        "image", model, processor.to_json_string(), paths, first, max(_IMAGES_PER_BLOCK, batch_size), encode
+    identity = _identity(model, processor.to_json_string())
+    return Encoder(
+        space_of(identity), partial(_in_blocks, "image", identity, max(_IMAGES_PER_BLOCK, batch_size), encode)
     )
 
 
-def distinct_files(paths: Sequence[Path]) -> tuple[list[Path], np.ndarray]:
-    """Return one of each set of equal files, and each file's place among those, so that copies get one vector."""
-    places, _ = pd.factorize(np.array([digest(path) for path in paths]))
-    return [paths[first] for first in np.unique(places, return_index=True)[1]], places
+def encode_images(paths: Sequence[Path], name: str, device: "torch.device", batch_size: int) -> np.ndarray:
+    """Return a unit vector for each picture, and zeros for one that cannot be decoded."""
+    return image_encoder(name, device, batch_size).encode(paths, 0)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.preparation import filters, splits
+from recbole_mm.preparation.guests import crawlers_rows
 from recbole_mm.preparation.importers.roles import ROW
 from recbole_mm.preparation.importers.times import in_seconds, spelt
 from recbole_mm.preparation.options import Options, Split
@@ -37,20 +38,37 @@ def _default_split(events: pd.DataFrame, options: Options) -> Split:
 
 def _chosen_split(events: pd.DataFrame, options: Options, summary: Summary) -> Split:
     split = options.split or _default_split(events, options)
-    if options.target_events and split != "global_time":
-        raise UserError(f"--target_events needs the global_time split, not {split}.")
+    for flag in ("target_events", "crawler_ids"):
+        if getattr(options, flag) and split != "global_time":
+            raise UserError(f"--{flag} needs the global_time split, not {split}.")
     if "ratios" in options.model_fields_set and split in ("column", "leave_one_out"):
         raise UserError(f"--ratios has no effect on the {split} split. Choose another --split.")
     if "split_seed" in options.model_fields_set and split == "global_time":
         raise UserError("--split_seed has no effect on the global_time split. Add --split=random.")
     if split == "leave_one_out" and "time" not in events:
-        summary.note("There is no time column, so leave-one-out holds out random interactions.")
+        summary.note(
+            "There is no time column, so leave-one-out holds out random interactions. "
+            f"--time_column={ROW} takes the order of the rows as the time."
+        )
     return split
 
 
 def _core_step(options: Options) -> str:
     steps = [f"{'/'.join(map(str, options.k_core))}-core"] * bool(options.k_core)
     return ", ".join(steps + ["shared users"] * options.only_shared_users)
+
+
+def _cuts(
+    events: pd.DataFrame, positives: np.ndarray, options: Options, summary: Summary
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the last of the `positives` in training and in validation, and a mark on the rows of crawlers."""
+    times = events["time"].to_numpy()
+    first_cut, _ = splits.cut_events(times[positives], options.ratios)
+    is_crawler = crawlers_rows(events, positives[first_cut + 1 :], options, summary)
+    positives = positives[~is_crawler[positives]]
+    if not len(positives) or times[positives[0]] == times[positives[-1]]:
+        raise UserError("All positive events have the same time, so no --ratios can cut them. Give --split=random.")
+    return positives[list(splits.cut_events(times[positives], options.ratios))], is_crawler
 
 
 def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_noticed: bool) -> SplitLog:
@@ -67,9 +85,12 @@ def split_log(events: pd.DataFrame, options: Options, summary: Summary, time_is_
         ranked = order[np.argsort(events["part"].to_numpy()[order], kind="stable")]
     elif split == "global_time":
         assert times is not None
-        cuts = splits.cut_events(order[weights[order] > 0], options.ratios)
+        cuts, is_crawler = _cuts(events, order[weights[order] > 0], options, summary)
         events["part"] = (times > times[cuts[0]]).astype(np.int8) + (times > times[cuts[1]])
         columns.append("part")
+        if is_crawler.any():
+            events["guest"] = events.get("guest", False) | is_crawler
+            ranked = order[~(is_crawler & (events["part"].to_numpy() > 0))[order]]
 
     pair_of = filters.pair_numbers(events)
     firsts = filters.first_of_each(pair_of, ranked[weights[ranked] > 0])

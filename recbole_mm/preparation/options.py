@@ -85,11 +85,18 @@ class Options(BaseModel):
     domain_column: str | None = Field(None, description="the column that names each row's domain, or none")
     event_column: str | None = Field(None, description="the column of each event's kind, such as view, or none")
     quantity_column: str | None = Field(None, description="the column of quantities, or none; 0 or less is no positive")
+    weight_column: str | None = Field(
+        None, description="the column of each row's weight or 0/1 label, or none; 0 or less is no positive"
+    )
+    undone_columns: Names | None = Field(
+        None, min_length=1, description="A,B: the columns that mark cancelled or refunded rows, or none"
+    )
     order_column: str | None = Field(None, description="the column of orders, which keeps rows with no user as baskets")
     item_key: str | None = Field(None, description="the id column of --items")
     text_columns: Names | None = Field(None, description="A,B: the columns of --items that make the text, or none")
     listed_column: str | None = Field(None, description="the column of --items with the date of listing, or none")
     columns: Names | None = Field(None, description="user,item,...: the columns of interactions that have no header")
+    items_header: Names | None = Field(None, description="item,title,...: the columns of --items, if it has no header")
     time_format: str | None = Field(None, description="the strptime format of dates, such as %d/%m/%Y")
     item_separator: str | None = Field(
         None, min_length=1, description="what stands between the ids, if a cell lists several items; or none"
@@ -105,6 +112,12 @@ class Options(BaseModel):
     only_shared_users: bool = Field(False, description="keep only the users of both domains")
     guest_ids: Names | None = Field(
         None, description="A,B: the user ids that stand for no user, or none (default: one that is plainly everyone)"
+    )
+    crawler_ids: Names | None = Field(
+        None, description="A,B: the users who are not scored, or none (default: those far busier than all others)"
+    )
+    placeholder_items: Names | None = Field(
+        None, description="A,B: the item ids that stand for no item, or none (default: (not set) and the like)"
     )
     event_weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e30)]], BeforeValidator(_by_name)] = Field(
         {}, description="view=1,purchase=5: the worth of kinds of events (default: 1, and 0 for returns and the like)"
@@ -128,6 +141,7 @@ class Options(BaseModel):
 
     text_encoder: str | Path | None = Field(None, description="a sentence-transformers model or folder, or tfidf")
     image_encoder: str | Path | None = Field(None, description="a Hugging Face vision model or folder")
+    encode_afresh: bool = Field(False, description="with --overwrite: reuse neither vectors nor the fitted TF-IDF")
     batch_size: int = Field(32, ge=1, description="items encoded at a time")
     device: str | None = Field(None, description="where encoders run (default: the GPU if there is one)")
     max_shared: int = Field(

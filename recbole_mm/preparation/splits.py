@@ -17,10 +17,19 @@ def _held_out(sizes: np.ndarray, ratios: Sequence[float]) -> tuple[np.ndarray, n
     return valid, test
 
 
-def cut_events(ranked: np.ndarray, ratios: Sequence[float]) -> np.ndarray:
-    """Of events in the order of time, the last of training and the last of validation."""
-    valid, test = (int(count[0]) for count in _held_out(np.array([len(ranked)]), ratios))
-    return ranked[[-1 - valid - test, -1 - test]]
+def cut_events(times: np.ndarray, ratios: Sequence[float]) -> tuple[int, int]:
+    """Of `times` in rising order, the positions of the last of training and the last of validation.
+
+    Equal times stay together in the earlier part, unless that would leave a later part empty.
+    """
+    valid, test = (int(count[0]) for count in _held_out(np.array([len(times)]), ratios))
+
+    def last_before(position: int) -> int:
+        return max(int(times.searchsorted(times[position])) - 1, 0)
+
+    valid_end = min(len(times) - 1 - test, last_before(-1))
+    train_end = min(len(times) - 1 - test - valid, last_before(valid_end))
+    return train_end, valid_end
 
 
 def by_user(rows: pd.DataFrame, split: Split, ratios: Sequence[float], seed: int) -> np.ndarray:

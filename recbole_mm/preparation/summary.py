@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_mm.errors import UserError
+from recbole_mm.io.tables.cells import printable
 from recbole_mm.preparation.alignment import Alignment
 from recbole_mm.preparation.filters import codes_of
 
@@ -84,14 +85,13 @@ class Summary:
     cuts: list[float] = field(default_factory=list)  # under `global_time`, the last times of training and validation
     domains: dict[str, Domain] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    may_end_empty: bool = False
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def require(self, step: str, left: int) -> None:
-        if not (left or self.may_end_empty):
+        if not left:
             before = list(self.steps.values())[-1].interactions if self.steps else 0
             raise UserError(f"None of {before:,} interactions is left after the filter '{step}'.")
 
@@ -103,7 +103,7 @@ class Summary:
         self.steps[name] = counts
 
     def _kind_lines(self) -> list[str]:
-        shown = list(self.kinds.items())[:_SHOWN_KINDS]
+        shown = [(printable(name), kind) for name, kind in self.kinds.items()][:_SHOWN_KINDS]
         width = max(len(name) for name in ("kind", *dict(shown)))
         lines = ["", f"{'kind':{width}} {'events':>11} {'weight':>7}"]
         lines += [f"{name:{width}} {kind.events:11,} {kind.weight:7g}" for name, kind in shown]
@@ -129,4 +129,5 @@ class Summary:
                 f"{name}: {domain.counts.users:,} users, {domain.counts.items:,} items; {self.split} split: {parts}",
             ]
             lines += [line for modality, coverage in domain.modalities.items() for line in coverage.lines(modality)]
-        return "\n".join([*lines, "", *(f"Note: {note}" for note in self.notes), f"Wrote {self.folder}"])
+        lines += ["", *(f"Note: {note}" for note in self.notes), f"Wrote {self.folder}"]
+        return "\n".join(map(printable, lines))

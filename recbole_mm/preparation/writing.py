@@ -13,10 +13,22 @@ import pyarrow.parquet as pq
 from recbole_mm.io.files import write_yaml
 from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.modality import Modality
+from recbole_mm.preparation.spaces import ENDING
 
-FORMAT = 2
+FORMAT = 3
 # What serving needs of `about`.
-RECIPE = ("prepared_with", "item_column", "text_columns", "listed_column", "encoders", "spaces", "time_unit")
+RECIPE = (
+    "prepared_with",
+    "reading",
+    "item_key",
+    "item_group",
+    "item_column",
+    "text_columns",
+    "listed_column",
+    "encoders",
+    "spaces",
+    "time_unit",
+)
 MAX_ATOMIC_NUMBERS = 2_000_000  # with `auto`, more are written as .npy
 
 _FIELDS = {"user": "user_id:token", "item": "item_id:token", "rating": "rating:float", "time": "timestamp:float"}
@@ -98,6 +110,10 @@ def write_vectors(folder: Path, modality: Modality, items: pd.Index, form: str) 
     lists = pa.LargeListArray.from_arrays(starts, pa.array(vectors.ravel()).cast(pa.large_string()))
     cells = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
     _write_atomic(_path(folder, name), {_FIELDS["item"]: pa.array(ids), f"{name}:float_seq": cells})
+
+
+def write_encoding(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    np.savez(_path(folder, ENDING), allow_pickle=False, **arrays)
 
 
 def write_config(folder: Path, settings: dict[str, Any], about: dict[str, Any]) -> None:

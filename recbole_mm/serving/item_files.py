@@ -15,13 +15,12 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, read_cells, read_vectors
 from recbole_mm.io.modality_files import read_id_list, read_matrix
 from recbole_mm.io.tables.columns import Columns
-from recbole_mm.io.tables.compression import format_of
 from recbole_mm.preparation.content import vector_sources
-from recbole_mm.preparation.formats.opener import TABLE_SUFFIXES, Opener
 from recbole_mm.preparation.importers.catalogue import read_catalogue
 from recbole_mm.preparation.importers.images import find_images
-from recbole_mm.preparation.importers.items import ItemTables, read_texts
+from recbole_mm.preparation.importers.items import read_texts
 from recbole_mm.preparation.importers.vectors import read_column
+from recbole_mm.preparation.new_items import is_item_table, read_item_table
 from recbole_mm.serving.catalogue import Cell
 
 _Part = tuple[str | None, Iterable[tuple[str, Any]]]  # a modality, or None for neighbour lists; and its values by id
@@ -75,11 +74,9 @@ def _rows(table: Columns, key: str, vector_columns: Collection[str]) -> Rows:
 def _table(path: Path, dialect: Dialect, content: Content, recipe: Mapping[str, Any]) -> tuple[list[_Part], Rows]:
     """A table of items, read with the flags with which the dataset was prepared."""
     flags = recipe.get("prepared_with", {})
-    opener = Opener.as_prepared(flags, dialect.encoding)
-    table, key = ItemTables(opener, flags.get("item_key"), recipe.get("item_column", dialect.item)).open(path)
+    table = read_item_table(path, recipe, dialect)
+    key = table.key
     items = pd.Index(["", *table.ids(table.read([key])[key]).unique()])
-    if len(items) == 1:
-        raise UserError(f"{path} has no rows.")
     sources = vector_sources(flags.get("vectors", ()))
     vectors = {
         name: column for name in content.method.vector_modalities if (column := sources.get(name, [name])[0]) in table
@@ -115,7 +112,7 @@ def read_new_items(
         cells: Rows = {}
         if path.is_dir() and not any(path.rglob("*.parquet")):
             parts = [_pictures(path)]
-        elif path.is_dir() or format_of(path) in {*TABLE_SUFFIXES, ".txt"} - {".item"}:
+        elif is_item_table(path, recipe):
             parts, cells = _table(path, dialect, content, recipe)
         elif path.suffix == ".npy":
             parts = [_binary(path, dialect)]

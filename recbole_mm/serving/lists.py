@@ -12,7 +12,7 @@ import numpy as np
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.files import replacing
-from recbole_mm.io.spreadsheet import as_text
+from recbole_mm.io.tables.spreadsheet import as_text
 
 if TYPE_CHECKING:
     import pandas as pd

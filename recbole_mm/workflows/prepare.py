@@ -16,17 +16,20 @@ from recbole_mm.io.layouts import PHASES
 from recbole_mm.io.staging import clear_leftovers, staged
 from recbole_mm.io.tables.columns import PADDING, EncodingError
 from recbole_mm.preparation import alignment, filters, writing
-from recbole_mm.preparation.content import Content, ContentReader, check_options, vector_sources
-from recbole_mm.preparation.domains import folder_names, read_domains, share_of
+from recbole_mm.preparation.content import ContentReader, ItemContent, check_options
+from recbole_mm.preparation.domains import folder_names, read_domains, sources_of
 from recbole_mm.preparation.formats.frames import stand_ins
 from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.guests import settle_guests
-from recbole_mm.preparation.importers.items import ItemTables
+from recbole_mm.preparation.importers.event_tables import Reading
+from recbole_mm.preparation.importers.item_rows import ItemTables
 from recbole_mm.preparation.log import split_log
+from recbole_mm.preparation.modalities import Encoded, Encoding
 from recbole_mm.preparation.options import Options
 from recbole_mm.preparation.replacing import check_replaceable, keep_settings
+from recbole_mm.preparation.spaces import Earlier
 from recbole_mm.preparation.summary import Counts, Coverage, Domain, Summary
-from recbole_mm.preparation.weights import target_kinds, weigh
+from recbole_mm.preparation.weights import target_kinds, weigh_log
 
 Source: TypeAlias = str | Path | pd.DataFrame | pa.Table
 
@@ -60,19 +63,43 @@ def _prepare(chosen: Options, opener: Opener) -> Summary:
     clear_leftovers(chosen.data_path)
     check_folders([chosen.dataset])
 
-    events, item_column, time_is_noticed = read_domains(chosen, opener, summary)
+    events, readings, time_is_noticed = read_domains(chosen, opener, summary)
     names = folder_names(chosen.dataset, events)
     check_folders(names)
     summary.step("read", events)
     events = settle_guests(events, chosen, summary)
-    events["weight"] = weigh(events, chosen, summary)
+    events["weight"] = weigh_log(events, chosen, summary)
     summary.target_events = target_kinds(chosen.target_events or [], summary)
     log = split_log(events, chosen, summary, time_is_noticed)
     domains = _by_domain(log.pairs, names, summary)
-    readers = _read_content(domains, chosen, ItemTables(opener, chosen.item_key, item_column), summary)
+    tables = ItemTables(opener, chosen.item_key, readings[-1].columns["item"])
+    contents = _read_content(domains, chosen, tables, summary)
 
     folders = list(dict.fromkeys([*names, chosen.dataset]))
-    flags = chosen.model_dump(mode="json", exclude_defaults=True, exclude={"dataset", "data_path", "overwrite"})
+    with staged(chosen.data_path, folders) as stage:
+        for code, (name, domain, content) in enumerate(zip(names, domains, contents, strict=True)):
+            own = log.events["domain"].array.codes[log.order] == code if len(names) == 2 else slice(None)
+            writing.write_events(stage / name, log.events, log.order[own])
+            reading = readings[code] if len(readings) == 2 else readings[0]
+            summary.domains[name] = _write_domain(stage / name, domain, content, reading, chosen, summary)
+        if len(names) == 2:
+            settings = {"source_domain": {"dataset": names[0]}, "target_domain": {"dataset": names[1]}}
+            writing.write_config(stage / chosen.dataset, settings | _protocol(summary), _about(chosen, summary))
+        check_folders(folders)  # encoding can take hours, in which a folder may have appeared
+        for name in folders:
+            if kept := keep_settings(chosen.data_path / name, stage / name):
+                summary.note(f"Your changes to {name}.yaml are kept: {listing(kept)}.")
+    return summary
+
+
+def _protocol(summary: Summary) -> dict[str, Any]:
+    return {"protocol": "time"} if summary.cuts else {}
+
+
+def _about(options: Options, summary: Summary) -> dict[str, Any]:
+    """What the YAML of every folder says of how it was made."""
+    left_out = {"dataset", "data_path", "overwrite", "encode_afresh"}
+    flags = options.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     if summary.target_events:
         flags["target_events"] = summary.target_events
     about: dict[str, Any] = {"prepared_with": flags, "split": summary.split}
@@ -80,20 +107,7 @@ def _prepare(chosen: Options, opener: Opener) -> Summary:
         about["cuts"] = summary.cuts
     if summary.time_unit:
         about["time_unit"] = summary.time_unit
-    protocol = {"protocol": "time"} if summary.cuts else {}
-    with staged(chosen.data_path, folders) as stage:
-        for code, (name, domain, reader) in enumerate(zip(names, domains, readers, strict=True)):
-            own = log.events["domain"].array.codes[log.order] == code if len(names) == 2 else slice(None)
-            writing.write_events(stage / name, log.events, log.order[own])
-            summary.domains[name] = _write_domain(stage / name, domain, reader, protocol, about)
-        if len(names) == 2:
-            settings = {"source_domain": {"dataset": names[0]}, "target_domain": {"dataset": names[1]}}
-            writing.write_config(stage / chosen.dataset, {**settings, **protocol}, about)
-        check_folders(folders)  # encoding can take hours, in which a folder may have appeared
-        for name in folders:
-            if kept := keep_settings(chosen.data_path / name, stage / name):
-                summary.note(f"Your changes to {name}.yaml are kept: {listing(kept)}.")
-    return summary
+    return about
 
 
 def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> list[pd.DataFrame]:
@@ -107,7 +121,7 @@ def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> li
         if not (sizes[0] and sizes[2]):
             raise UserError(
                 f"The {summary.split} split leaves {name} with {sizes[0]:,} training and {sizes[2]:,} test rows. "
-                "It needs both, and repeats do not count: loosen the filters, or choose another --split."
+                "It needs both, and repeats do not count. Choose other --ratios, another --split or looser filters."
             )
         if not sizes[1]:
             summary.note(f"{name} has no validation rows, so a run takes `valid_share` of its training rows for that.")
@@ -132,34 +146,24 @@ def _by_domain(rows: pd.DataFrame, names: Sequence[str], summary: Summary) -> li
 
 def _read_content(
     domains: Sequence[pd.DataFrame], options: Options, tables: ItemTables, summary: Summary
-) -> list[ContentReader]:
+) -> list[ItemContent]:
     catalogues = [domain["item"].cat.categories for domain in domains]
     ids_collide = len(options.interactions) == 2 and bool(catalogues[0].isin(catalogues[1]).any())
-    readers = []
-    sources = vector_sources(options.vectors)
-    given = [options.items, options.images, *sources.values()]
-    shared_files = [Path(files[0]).expanduser() for files in given if len(files) == 1 and len(domains) == 2]
-    for position, catalogue in enumerate(catalogues):
-        where = (position, len(domains), ids_collide)
-        items, known = pd.Index([PADDING, *catalogue.tolist()]), None
+    contents = []
+    for position, (domain, catalogue) in enumerate(zip(domains, catalogues, strict=True)):
+        sold, is_trained = pd.Index([PADDING, *catalogue.tolist()]), None
         if summary.cuts:
-            trained = domains[position]["item"].array.codes[domains[position]["part"] == 0]
-            known = np.bincount(trained.astype(np.int32) + 1, minlength=len(items)) > 0
-        reader = ContentReader(options, tables, items, known, summary.note, shared_files)
-        reader.read(
-            share_of(options.items, "items", *where),
-            share_of(options.images, "images", *where),
-            {
-                name: str(share_of(files, f"vectors={name}", *where[:2], ids_collide and Path(files[0]).is_file()))
-                for name, files in sources.items()
-            },
-            share_of(options.vector_ids, "vector_ids", *where),
-        )
-        readers.append(reader)
-    return readers
+            trained = domain["item"].array.codes[domain["part"] == 0]
+            is_trained = np.bincount(trained.astype(np.int32) + 1, minlength=len(sold)) > 0
+        sources = sources_of(options, position, len(domains), ids_collide)
+        content = ContentReader(sources, options, tables, summary.note).read(sold, is_trained)
+        if (lines := content.fate_lines(sources.items)) and lines[0] not in summary.inputs:
+            summary.inputs += lines
+        contents.append(content)
+    return contents
 
 
-def _coverage(content: Content, users_of: csr_array) -> Coverage:
+def _coverage(content: Encoded, users_of: csr_array) -> Coverage:
     import torch
 
     from recbole_mm.ops import nearest_neighbours
@@ -173,33 +177,53 @@ def _coverage(content: Content, users_of: csr_array) -> Coverage:
     groups = torch.from_numpy(content.modality.equal_rows[sample])
     lists = nearest_neighbours(torch.from_numpy(vectors[sample]), _NEIGHBOURS, groups)[1].numpy()
     found = alignment.measure(users_of, sample[lists.nonzero()[0]], sample[lists[lists > 0]])
-    holes = {reason: int(marks[1:n_sold].sum()) for reason, marks in content.holes.items()}
+    holes = {reason: int(marks.sum()) for reason, marks in content.holes.items()}
     unsold = int(vectors[n_sold:].any(axis=1).sum())
     return Coverage(content.modality.origin, vectors.shape[1], len(present), holes, found, unsold)
 
 
+def _write_modalities(
+    folder: Path, rows: pd.DataFrame, content: ItemContent, modalities: Sequence[Encoded], form: str
+) -> dict[str, Coverage]:
+    if not modalities:
+        return {}
+    for encoded in modalities:
+        writing.write_vectors(folder, encoded.modality, content.items, form)
+    if arrays := {key: array for encoded in modalities for key, array in encoded.arrays.items()}:
+        writing.write_encoding(folder, arrays)
+    train = rows[rows["part"] == 0]
+    edges = (train["item"].cat.codes.to_numpy(np.int64) + 1, train["user"].cat.codes.to_numpy())
+    users_of = csr_array((np.ones(len(train), bool), edges), (content.n_sold, len(rows["user"].cat.categories)))
+    return {encoded.modality.name: _coverage(encoded, users_of) for encoded in modalities}
+
+
+def _about_content(content: ItemContent, modalities: Sequence[Encoded]) -> dict[str, Any]:
+    about: dict[str, Any] = {
+        "modalities": {encoded.modality.name: encoded.modality.origin for encoded in modalities},
+        "encoders": {encoded.modality.name: encoded.encoder for encoded in modalities if encoded.encoder},
+        "spaces": {encoded.modality.name: encoded.space for encoded in modalities},
+        "text_columns": content.text_columns,
+    }
+    columns = {"item_key": content.key, "item_group": content.group, "listed_column": content.listed_column}
+    return about | {key: name for key, name in columns.items() if name}
+
+
 def _write_domain(
-    folder: Path, rows: pd.DataFrame, reader: ContentReader, protocol: dict[str, str], about: dict[str, Any]
+    folder: Path, rows: pd.DataFrame, content: ItemContent, reading: Reading, options: Options, summary: Summary
 ) -> Domain:
-    settings = writing.write_interactions(folder, rows) | protocol
-    if reader.catalogue is not None:
-        writing.write_catalogue(folder, reader.catalogue)
-    if reader.texts:
-        writing.write_texts(folder, reader.items, reader.texts)
-    modalities = {}
-    if contents := reader.encode():
-        train = rows[rows["part"] == 0]
-        edges = (train["item"].cat.codes.to_numpy(np.int64) + 1, train["user"].cat.codes.to_numpy())
-        users_of = csr_array((np.ones(len(train), bool), edges), (reader.n_sold, len(rows["user"].cat.categories)))
-        for content in contents:
-            writing.write_vectors(folder, content.modality, reader.items, reader.options.vector_format)
-            modalities[content.modality.name] = _coverage(content, users_of)
-    domain = Domain(Counts.of(rows), dict(zip(PHASES, np.bincount(rows["part"]).tolist(), strict=True)), modalities)
-    origins = {name: coverage.origin for name, coverage in modalities.items()}
-    encoders = {content.modality.name: content.encoder for content in contents if content.encoder}
-    content_of: dict[str, Any] = {"modalities": origins, "encoders": encoders, "text_columns": reader.text_columns}
-    content_of["item_column"] = reader.tables.item_column
-    if reader.listed_column:
-        content_of["listed_column"] = reader.listed_column
-    writing.write_config(folder, settings, {**about, **asdict(domain.counts), **content_of})
+    settings = writing.write_interactions(folder, rows) | _protocol(summary)
+    if content.catalogue is not None:
+        writing.write_catalogue(folder, content.catalogue)
+    if content.texts:
+        writing.write_texts(folder, content.items, content.texts)
+    replaced = options.data_path / folder.name
+    earlier = Earlier(replaced) if options.encode_afresh else Earlier.of(replaced)
+    modalities = Encoding(content, options, earlier, summary.cuts, summary.note).modalities()
+    coverage = _write_modalities(folder, rows, content, modalities, options.vector_format)
+
+    domain = Domain(Counts.of(rows), dict(zip(PHASES, np.bincount(rows["part"]).tolist(), strict=True)), coverage)
+    about = _about(options, summary) | asdict(domain.counts) | _about_content(content, modalities)
+    about["item_column"] = reading.columns["item"]
+    about["reading"] = {key: value for key, value in asdict(reading).items() if value}
+    writing.write_config(folder, settings, about)
     return domain

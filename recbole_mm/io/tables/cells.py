@@ -16,6 +16,8 @@ _SHORT_START = r"^(?P<a>\d{1,2})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{4}|\d{1,2})\b"
 _NAMED_MONTH = r"(?:^|[A-Za-z],? )(?:[012]\d|3[01])[-/. ]*[A-Za-z]{3,}[-/., ]+(?:0[1-9]|[12]\d|3[01])(?:$|[^\d:])"
 _AMBIGUOUS = "may have {} first; write dates as in 2024-01-31, or give `prepare` a --time_format"
 _WHOLE_DATE = r"^\d{4}[-/.]\d{1,2}[-/.]\d|\d\W*[^\W\d]{3,}\W+\d{2}|[^\W\d]{3,}\W+\d{1,2}[a-z]*\W+(?:[\d:]+ )?\d{4}"
+# The name that Go, Java and JavaScript write after an offset, which says it all.
+_ZONE_AFTER_OFFSET = r"(:\d\d(?:\.\d+)? ?[-+]\d\d:?\d\d)(?: [A-Z]{2,5}| [-+]\d{2,4}| \(.*\)|\[.*\])(?: m=\S+)?$"
 
 NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")  # in lower case
 
@@ -26,6 +28,11 @@ class CellError(Exception):
     def __init__(self, cause: str, cells: pd.Series) -> None:
         super().__init__(cause)
         self.cells = cells
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def substituted(cells: pd.Series, pattern: str, replacement: str) -> pd.Series:
@@ -132,6 +139,7 @@ def _nanoseconds(cells: pd.Series, time_format: str | None) -> np.ndarray:
         text = _year_first(cells)
         # Parsers complete a partial date with today's, and read "GMT+2" as two hours behind.
         text = substituted(text.where(text.str.contains(_WHOLE_DATE), ""), r"(?:GMT|UTC)([-+]\d)", r"\1")
+        text = substituted(text, _ZONE_AFTER_OFFSET, r"\1")
         dates = parse(text, "ISO8601")
         with warnings.catch_warnings():
             warnings.simplefilter("error", FutureWarning)  # pandas' notice that it ignores a zone such as "EST"
@@ -144,7 +152,9 @@ def _nanoseconds(cells: pd.Series, time_format: str | None) -> np.ndarray:
             except (FutureWarning, RuntimeWarning) as error:
                 raise CellError("names a time zone; write an offset such as -05:00", cells[dates.isna()]) from error
     if dates.isna().any():
-        cause = f"does not have the format {time_format!r}" if time_format else "needs a date, or a number in every row"
+        cause = "needs a date, or a number in every row; `prepare` reads other forms with a --time_format"
+        if time_format:
+            cause = f"does not have the format {time_format!r}"
         raise CellError(cause, cells[dates.isna()])
     return dates.astype("int64").to_numpy()
 
@@ -153,9 +163,13 @@ def starts_with_number(cells: pd.Series) -> bool:
     return bool(cells.iloc[:1].str.fullmatch(_NUMBER).all())
 
 
+def look_like_dates(cells: pd.Series) -> pd.Series:
+    return (cells.str.contains(_WHOLE_DATE) | cells.str.match(_SHORT_START)) & ~cells.str.fullmatch(_NUMBER)
+
+
 def holds_dates(cells: pd.Series) -> bool:
     """Whether all cells are dates, be they ambiguous or not."""
-    if starts_with_number(cells) or not (cells.str.contains(_WHOLE_DATE) | cells.str.match(_SHORT_START)).all():
+    if not look_like_dates(cells).all():
         return False
     try:
         _nanoseconds(cells, None)

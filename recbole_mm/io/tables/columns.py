@@ -24,6 +24,9 @@ MAX_ROWS = 100_000_000
 MAX_LINE = 1 << 24
 MAX_ID = 1000
 
+ALL_NAMES = 300  # a message that lists a table's columns stops only here
+RECIPES = "docs/exports.md"  # the page for tables that need a join, a pivot or a database first
+
 _LABELLED = re.compile(r"(?i)[^:]+:\s+(?!(?:(?:token|float)(?:[\s_]seq)?|\d*)\s*$).*")
 
 
@@ -43,6 +46,14 @@ class EncodingError(UserError):
     def __init__(self, message: str, path: Path | None = None) -> None:
         super().__init__(message)
         self.path = path
+
+
+class NoHeader(UserError):
+    """No row of a table has the columns that are needed. `cells` are those of the likeliest row."""
+
+    def __init__(self, message: str, cells: list[str]) -> None:
+        super().__init__(message)
+        self.cells = cells
 
 
 @contextmanager
@@ -105,9 +116,8 @@ class Columns(ABC):
         if len(found) > 1:
             raise UserError(f"{self.path} has two columns named {name!r}.")
         if not found:
-            raise UserError(
-                f"{self.path} has no column {name!r}.{suggestion(name, self.names)} It has: {listing(self.names)}."
-            )
+            names = listing(self.names, ALL_NAMES)
+            raise UserError(f"{self.path} has no column {name!r}.{suggestion(name, self.names)} It has: {names}.")
         return found[0]
 
     def read(self, names: Sequence[str]) -> pd.DataFrame:

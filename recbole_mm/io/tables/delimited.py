@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_mm.errors import UserError
-from recbole_mm.io.tables.columns import MAX_LINE, Columns, open_text, read_line
+from recbole_mm.io.tables.columns import MAX_LINE, Columns, NoHeader, open_text, read_line
 
 SEPARATORS = ("\t", ",", ";", "|", "::")
 SPACE = " "  # the separator of last resort, since titles and cells hold spaces too
@@ -58,6 +58,10 @@ class Grid(Columns):
 
     first_line: int  # the number of the first line after the header
 
+    @property
+    def _advice_on_long_rows(self) -> str:
+        return ""
+
     def _columns(self, rows: pa.Array, lines: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
         cells, bounds, width = pc.utf8_trim_whitespace(rows.values), rows.offsets.to_numpy(), len(self.header)
         starts, ends = bounds[:-1], bounds[1:]
@@ -65,9 +69,8 @@ class Grid(Columns):
         used = filled[ends] > filled[starts]
         starts, ends, index = starts[used], ends[used], pd.Index(lines[used])
         self.refuse(pd.Series(ends - starts < width, index), f"fewer cells than the {width} of the header")
-        self.refuse(
-            pd.Series(filled[ends] > filled[starts + width], index), f"more cells than the {width} of the header"
-        )
+        is_too_long = pd.Series(filled[ends] > filled[starts + width], index)
+        self.refuse(is_too_long, f"more cells than the {width} of the header{self._advice_on_long_rows}")
         frame = pd.DataFrame(
             {
                 name: pd.Series(pd.arrays.ArrowStringArray(cells.take(starts + position)), index)
@@ -106,19 +109,21 @@ class Table(Grid):
         """
         with open_text(path, encoding) as file:
             lines = (read_line(file, path).rstrip("\n") for _ in range(HEAD_LINES))
-            start = ""
+            start, widest = "", list[str]()
             for number, line, candidate in _candidates(lines, separator):
                 start = start or line
                 cells = _header_cells(line, candidate)
+                if len(cells) > len(widest) and (candidate != SPACE or len(widest) < 2):
+                    widest = cells
                 if len(cells) > 1 and is_header(cells):
                     quoted = len(candidate) == 1 and (candidate != "\t" or line.startswith('"'))
                     if not names:
                         return cls(path, cells, number + 1, candidate, quoted, encoding)
                     # Further cells are further columns, but between spaces they may be the rest of a cell.
-                    unnamed = () if candidate == SPACE else map(str, range(len(names), len(cells)))
+                    unnamed = () if candidate == SPACE != separator else map(str, range(len(names), len(cells)))
                     return cls(path, [*names, *unnamed], number, candidate, quoted, encoding)
         found = f"It starts with {start[:200]!r}." if start else "It is empty."
-        raise UserError(f"{path} needs {expected}. {found}")
+        raise NoHeader(f"{path} needs {expected}. {found}", widest)
 
     def chunks(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         positions = {name: self.position(name) for name in names}
@@ -136,10 +141,18 @@ class Table(Grid):
                 line += offsets[-1]
                 self.limit_rows(line - self.first_line)
 
+    @property
+    def _advice_on_long_rows(self) -> str:
+        return (
+            "; `prepare` reads a user and a list of items with --item_separator=' '" if self.separator == SPACE else ""
+        )
+
     def _split_plain(self, text: str) -> pa.Array:
-        lines = pa.array(text.removesuffix("\n").split("\n"), pa.large_string())
+        lines = pc.split_pattern(pa.array([text.removesuffix("\n")], pa.large_string()), "\n").values
         if self.separator == SPACE:
-            lines = pc.replace_substring_regex(pc.ascii_trim_whitespace(lines), r"[ \t]{2,}|\t", SPACE)
+            lines = pc.ascii_trim_whitespace(lines)
+            if "  " in text or "\t" in text:
+                lines = pc.replace_substring_regex(lines, r"[ \t]+", SPACE)
         if not self.ends_in_list:
             return pc.split_pattern(lines, self.separator)
         nothing, separator = pa.scalar("", pa.large_string()), pa.scalar(self.separator, pa.large_string())

@@ -11,6 +11,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from recbole_mm.errors import UserError, listing
+from recbole_mm.io.tables.columns import NoHeader
 from recbole_mm.io.tables.compression import is_compressed, zip_members
 from recbole_mm.io.tables.delimited import HEAD_LINES, Grid, header_of
 
@@ -60,7 +61,9 @@ class Sheet(Grid):
                     found[name] = cls(path, header, number if names else number + 1, rows)
                     break
         if not found:
-            raise UserError(f"{path} needs a sheet with {expected}. Its sheets are: {listing(sheets)}.")
+            heads = (header_of(map(_text, row)) for rows in sheets.values() for row in rows[:HEAD_LINES])
+            widest = max(heads, key=len, default=[])
+            raise NoHeader(f"{path} needs a sheet with {expected}. Its sheets are: {listing(sheets)}.", widest)
         if len(found) > 1:
             raise UserError(f"{path}: the sheets {listing(found)} all fit. Save the right one as a file of its own.")
         return found.popitem()[1]

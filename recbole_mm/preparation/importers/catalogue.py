@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_mm.errors import listing
-from recbole_mm.io.matching import positions_in
 from recbole_mm.io.tables.cells import NO_NUMBER, CellError, parse_numbers
 from recbole_mm.io.tables.columns import Columns
+from recbole_mm.io.tables.matching import positions_in
 from recbole_mm.io.tables.numerals import are_codes, are_mostly_numbers, plain_number
 from recbole_mm.preparation.importers.items import SCRIPT
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from recbole_mm.errors import UserError, listing
-from recbole_mm.io.matching import positions_in
+from recbole_mm.io.tables.matching import positions_in
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -3,8 +3,6 @@
 import html
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
@@ -12,13 +10,11 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.atomic import first_of_each_id
-from recbole_mm.io.matching import match_ids, positions_in
-from recbole_mm.io.tables.columns import Columns
-from recbole_mm.io.tables.compression import format_of
+from recbole_mm.io.tables.columns import RECIPES, Columns
 from recbole_mm.io.tables.delimited import Table
-from recbole_mm.preparation.formats import workbooks
-from recbole_mm.preparation.formats.opener import JsonLines, Opener
+from recbole_mm.io.tables.matching import match_ids, positions_in
 from recbole_mm.preparation.importers import roles
+from recbole_mm.preparation.importers.item_rows import ItemRows
 
 MAX_TEXT = 10_000  # characters of a cell that are used
 SCRIPT = r"(?:var \w+\s*=[^;]*;|.*\(new Date\(\)\)\.getTime\(\))"  # how some titles of Amazon 2018 start
@@ -26,33 +22,6 @@ SCRIPT = r"(?:var \w+\s*=[^;]*;|.*\(new Date\(\)\)\.getTime\(\))"  # how some ti
 _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1\s*>|\Z)|</?[a-zA-Z][^<>]*>", re.DOTALL | re.IGNORECASE)
 _TEXT_NAME = r"title|headline|desc|(?:prod|item|article|display).*name"  # tried if no column has an obvious name
 _NO_TEXT = re.compile(r"[\W_]*|#?n/a|nan|null|\\n", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class ItemTables:
-    """Opens tables that have a row per item."""
-
-    opener: Opener
-    key: str | None  # the id column, if the user named it
-    item_column: str  # the interactions' name for it
-
-    def open(self, path: Path) -> tuple[Columns, str]:
-        """Return the table and its id column."""
-        role = roles.ITEM_KEY
-
-        def key_in(names: Sequence[str]) -> str | None:
-            return self.key or (self.item_column if role.matches(names, self.item_column) else None)
-
-        expected = f"a header with {self.key or self.item_column}, or the name of its id column in --{role.flag}"
-        is_workbook = format_of(path) in workbooks.SUFFIXES
-
-        def is_header(cells: list[str]) -> bool:
-            """A workbook may hold the interactions too, on a sheet with a column of users."""
-            return bool(role.matches(cells, key_in(cells))) and not (is_workbook and roles.USER.matches(cells, None))
-
-        table = self.opener.open(path, is_header, expected)
-        table = table.with_header(None) if isinstance(table, JsonLines) else table  # few items may have a key
-        return table, str(role.find(table, key_in(table.names)))
 
 
 def text_columns(table: Columns, key: str, chosen: Sequence[str] | None) -> list[str]:
@@ -103,12 +72,15 @@ def read_texts(
             raise UserError(
                 f"{table.path}: the column {name!r} holds vectors. Name it in --vectors, and others in --text_columns."
             )
-        if isinstance(table, Table):
-            _refuse_swallowed_rows(table, rows[name], set(items.delete(positions)))
+        if isinstance(source := table.source if isinstance(table, ItemRows) else table, Table):
+            _refuse_swallowed_rows(source, rows[name], set(items.delete(positions)))
     cells = zip(*(rows[name].tolist() for name in columns), strict=True)
     joined = np.array([". ".join(dict.fromkeys(filter(None, map(_clean, row)))) for row in cells], object)
     is_sold = positions < (n_sold or len(items))
-    first_of_each_id(table.path, rows[key][is_sold], joined[is_sold], table.unit)
+    try:
+        first_of_each_id(table.path, rows[key][is_sold], joined[is_sold], table.unit)
+    except UserError as error:
+        raise UserError(f"{error} The table needs a row per item; {RECIPES} shows how to merge rows.") from None
     texts = np.full(len(items), "", object)
     texts[positions[::-1]] = joined[::-1]
     return ["", *texts[1:]]

@@ -1,8 +1,7 @@
 """What the usual names for kinds of events mean."""
 
 import re
-
-import pandas as pd
+from collections.abc import Collection
 
 from recbole_mm.io.kinds import undoes, words
 
@@ -10,12 +9,11 @@ _DOING = re.compile(
     r"\b(?:view|page ?view|pv\b|click|add ?to|cart|purchas|buy|bought|order|sale|transaction|check ?out|like|fav"
     r"|bookmark|follow|share|comment|play|watch|listen|read\b|download|complete|paid|shipped|delivered)"
 )
-_MAX_KINDS = 30
+MAX_KINDS = 30
 
 
-def holds_kinds(cells: pd.Series) -> bool:
-    """Whether a column has a few values, most of which are known kinds."""
-    values = cells.unique()
-    if len(values) > _MAX_KINDS:
+def are_kinds(values: Collection[str]) -> bool:
+    """Whether a column's distinct `values` are few, and most of them are known kinds."""
+    if len(values) > MAX_KINDS:
         return False
     return sum(undoes(value) or bool(_DOING.search(words(value))) for value in values) > len(values) / 2

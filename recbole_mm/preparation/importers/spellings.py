@@ -9,11 +9,13 @@ import pandas as pd
 
 from recbole_mm.errors import UserError
 from recbole_mm.io.tables.cells import substituted
-from recbole_mm.io.tables.columns import Columns
+from recbole_mm.io.tables.columns import RECIPES, Columns
 
 _ROUNDED = r"-?\d(?:[.,]\d*[eE]\+?|[eE]\+)\d+"  # but not 1e3, which a hexadecimal id can be
 _ZERO_DECIMALS = r"^(-?\d+)[.,]0+$"
 _NUMBERED = r"[^\s,;|]*\d[^\s,;|]*"
+_RECORD = r"""\[?\s*\{(?:\s*["'].*["']\s*:|\w+=|\.\.\.\})"""
+_SAMPLE = 1000
 _LIST = rf"{_NUMBERED}(?:[\s,;|]+{_NUMBERED})+"
 
 
@@ -37,6 +39,21 @@ def refuse_lists(table: Columns, items: pd.Series, rows: int, users: int) -> Non
     if lists.sum() > rows / 2:
         advice = "name what stands between the ids, as in --item_separator=' ', or give --item_separator=none"
         table.refuse(lists, f"the cells of {items.name} hold lists; {advice}", items)
+
+
+def refuse_records(table: Columns, ids: pd.Series) -> None:
+    """Refuse cells that hold whole records, as a column of JSON in a CSV file does."""
+    advice = f"name a field by its dotted path, in a JSON or Parquet file ({RECIPES})"
+    table.refuse(ids.str.match(_RECORD), f"{ids.name} holds records and not ids; {advice}", ids)
+
+
+def refuse_marked_items(table: Columns, items: pd.Series) -> None:
+    """Refuse lists whose entries are an item with its label or count, such as N7-0 and N7-1, or 12:3."""
+    sample = items.iloc[:_SAMPLE]
+    are_labelled = sample.str.fullmatch(r".+[-_|][01]").all() and sample.str[-1].nunique() == 2
+    if are_labelled or sample.str.fullmatch(r"[^:]+:-?\d{1,3}(?:\.\d+)?").all():
+        cause = f"each entry of {items.name} ends in a label or a count; give those a column first ({RECIPES})"
+        table.refuse(sample != "", cause, sample)
 
 
 def _original(text: str) -> str:

@@ -7,8 +7,8 @@ from unicodedata import normalize
 
 import pandas as pd
 
-from recbole_mm.io.matching import positions_in
 from recbole_mm.io.tables.columns import PADDING
+from recbole_mm.io.tables.matching import positions_in
 from recbole_mm.preparation.importers.images import picture_files
 
 

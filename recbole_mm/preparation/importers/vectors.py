@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 
 from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import Dialect, first_of_each_id, parse_vectors
-from recbole_mm.io.matching import gather
 from recbole_mm.io.modality_files import read_id_list
 from recbole_mm.io.tables.columns import Columns, plain
 from recbole_mm.io.tables.compression import format_of
+from recbole_mm.io.tables.matching import gather
+from recbole_mm.preparation.formats import matrices
 from recbole_mm.preparation.formats.opener import TABLE_SUFFIXES
 from recbole_mm.preparation.formats.values import text_column
-from recbole_mm.preparation.importers import matrices
-from recbole_mm.preparation.importers.items import ItemTables
+from recbole_mm.preparation.importers.item_rows import ItemTables
+from recbole_mm.preparation.importers.roles import ITEM_KEY
 from recbole_mm.preparation.importers.spellings import checked_ids, refuse_respelt
 
 _NUMBER = r"[-+]?[\d.][\d.eE+-]*(?:,\d+)?"
@@ -117,11 +118,15 @@ def vector_columns(table: Columns, key: str, name: str) -> list[str]:
     return choices[0]
 
 
+def _names_ids(array_name: str) -> bool:
+    return bool(ITEM_KEY.matches([array_name, array_name.removesuffix("s")], None))
+
+
 def _matrix_with_ids(
     name: str, path: Path, id_path: Path | None, tables: ItemTables
 ) -> tuple[np.ndarray, list[str], Path]:
     """Return a file's matrix, the id of each row, and the file that gave the ids."""
-    matrix, own_ids = matrices.open_matrix(path, name)
+    matrix, own_ids = matrices.open_matrix(path, name, _names_ids)
     if own_ids is not None and not id_path:
         return matrix, _listed_ids(path, own_ids, matrix), path
     id_path = id_path or path.with_suffix(".ids")
@@ -137,7 +142,8 @@ def ids_in_file(name: str, path: Path, id_path: Path | None, tables: ItemTables)
     if path.suffix.lower() in matrices.SUFFIXES:
         return _matrix_with_ids(name, path, id_path, tables)[1]
     table, key = tables.open(path)
-    return checked_ids(table, table.read([key])[key]).tolist()
+    ids = table.read([key])[key]
+    return checked_ids(table, ids[ids != ""]).tolist()
 
 
 def read_file(name: str, path: Path, id_path: Path | None, tables: ItemTables, items: pd.Index) -> np.ndarray:
@@ -151,5 +157,5 @@ def read_file(name: str, path: Path, id_path: Path | None, tables: ItemTables, i
     joined = table if len(columns) == 1 else _Joined(path, [key, name], table, columns)
     vectors = read_column(joined, key, columns[0] if len(columns) == 1 else name, items)
     if not vectors[1:].any(axis=1).all():
-        refuse_respelt(path, checked_ids(table, table.read([key])[key]).tolist(), items.tolist())
+        refuse_respelt(path, ids_in_file(name, path, id_path, tables), items.tolist())
     return vectors

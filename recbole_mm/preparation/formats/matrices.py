@@ -3,6 +3,7 @@
 import pickle
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ from recbole_mm.errors import UserError, listing
 from recbole_mm.io.atomic import MAX_WIDTH
 from recbole_mm.io.modality_files import read_matrix
 from recbole_mm.io.tables.compression import zip_members
-from recbole_mm.preparation.importers import roles
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 
@@ -38,7 +38,7 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
         raise UserError(f"{path} is damaged, or holds more than dense tensors. Save the matrix alone.") from error
 
 
-def open_matrix(path: Path, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+def open_matrix(path: Path, name: str, names_ids: Callable[[str], bool]) -> tuple[np.ndarray, np.ndarray | None]:
     """Return a file's only matrix, or the one called `name`, and its list of ids if the file has one."""
     if path.suffix.lower() == ".npy":
         return read_matrix(path), None
@@ -53,5 +53,5 @@ def open_matrix(path: Path, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     matrix = arrays[name if name in matrices else matrices[0]]
     if not 0 < matrix.shape[1] <= MAX_WIDTH:
         raise UserError(f"{path} holds a matrix {matrix.shape}. It needs a row of up to {MAX_WIDTH:,} numbers an item.")
-    keys = [key for key in arrays if roles.ITEM_KEY.matches([key, key.removesuffix("s")], None)]
+    keys = list(filter(names_ids, arrays))
     return matrix, arrays[keys[0]] if len(keys) == 1 else None
