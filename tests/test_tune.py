@@ -1,7 +1,11 @@
 """Real searches, on one cluster of two nodes. Its GPUs are only Ray's bookkeeping."""
 
+import os
 import shutil
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +159,48 @@ def test_a_node_with_another_version_stops_the_search(settings, monkeypatch):
         recbole_mm.tune("BPR", "planted", None, settings)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no niceness")
+def test_workers_are_as_nice_as_the_command():
+    import ray
+
+    assert ray.get(ray.remote(lambda: os.nice(0)).remote()) == os.nice(0)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
+def test_ctrl_c_ends_a_run_on_ray_as_any_other_and_frees_the_workers(settings):
+    import ray
+
+    def interrupt_after_an_epoch():
+        while not (Path("run/last.pt").exists() or has_ended.is_set()):
+            time.sleep(0.05)
+        if not has_ended.is_set():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    handler, has_ended = signal.getsignal(signal.SIGINT), threading.Event()
+    threading.Thread(target=interrupt_after_an_epoch).start()
+    endless = settings | {"epochs": 10**6, "stopping_step": 10**6}
+    try:
+        with pytest.raises(KeyboardInterrupt, match="--resume=run"):
+            recbole_mm.run("VBPR", "planted", config_dict=endless, output_dir="run", ray_address="auto")
+    finally:
+        has_ended.set()
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert ray.get(ray.remote(num_cpus=1)(lambda: "free").remote(), timeout=120) == "free"
+
+
+def test_workers_that_find_no_room_are_not_awaited_for_ever(settings, monkeypatch):
+    import ray
+
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "0.2")
+    taken = ray.util.placement_group([{"CPU": 1}])  # as if one node were gone
+    taken.wait(60)
+    try:
+        with pytest.raises(UserError, match="found no room, 6 times"):
+            recbole_mm.run("VBPR", "planted", config_dict=settings, ray_address="auto")
+    finally:
+        ray.util.remove_placement_group(taken)
+
+
 FRAGILE = """
 import os
 from pathlib import Path
@@ -173,7 +219,7 @@ class Fragile(MMBlend):
 """
 
 
-def test_a_run_on_two_nodes_survives_a_killed_worker_and_equals_two_processes(settings, tmp_path, monkeypatch):
+def test_a_run_on_two_nodes_survives_a_killed_worker_and_equals_two_processes(settings, tmp_path, monkeypatch, caplog):
     """The nodes have neither the model's file nor the module beside it."""
     (tmp_path / "fragile.py").write_text(FRAGILE)
     (tmp_path / "fragile_marks.py").write_text(f"MARK = {str(tmp_path / 'killed')!r}")
@@ -181,7 +227,7 @@ def test_a_run_on_two_nodes_survives_a_killed_worker_and_equals_two_processes(se
     monkeypatch.setattr("sys.path", list(sys.path))
     model, settings = f"{tmp_path}/fragile.py:Fragile", settings | {"epochs": 4}
     spread = recbole_mm.run(model, "planted", config_dict=settings, output_dir="run", ray_address="auto")
-    assert (tmp_path / "killed").exists()
+    assert (tmp_path / "killed").exists() and "A worker was lost" in caplog.text
     local = recbole_mm.run(model, "planted", config_dict=settings | {"nproc": 2})
     assert [epoch["losses"] for epoch in spread["epochs"]] == [epoch["losses"] for epoch in local["epochs"]]
     assert spread["test_result"] == local["test_result"]

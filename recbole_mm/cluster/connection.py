@@ -47,6 +47,8 @@ def loopback_only() -> Iterator[None]:
         environment = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
+            # By default Ray's workers yield to every other process, and so nearly stop on a busy machine.
+            "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
             "HOME": home,
             "USERPROFILE": home,
             "RECBOLE_MM_CACHE": str(cache_folder().absolute()),  # these would move with the home

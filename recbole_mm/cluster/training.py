@@ -1,7 +1,6 @@
 """One run's epochs on several machines, through Ray Train. Each epoch's checkpoint comes home, so no disk is shared."""
 
 import logging
-import os
 import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,9 +29,6 @@ from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.footprint import check_footprint
 from recbole_mm.training.trainer import Trainer, create_trainer
 from recbole_mm.tuning.options import SearchOptions
-from recbole_mm.tuning.progress import failure
-
-_RESTARTS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +48,9 @@ def _join(config: RunConfig) -> RunConfig:
     import ray.train.collective
 
     context, address = ray.train.get_context(), ray.util.get_node_ip_address()
-    for name, own in psutil.net_if_addrs().items():
-        for library in ("GLOO", "NCCL") if any(entry.address == address for entry in own) else ():
-            os.environ.setdefault(f"{library}_SOCKET_IFNAME", name)
+    for interface, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            devices.communicate_through(interface)
     with socket.create_server((address, 0)) as probe:
         port = probe.getsockname()[1]
     place = ray.train.collective.broadcast_from_rank_zero({"ip": address, "port": port})
@@ -69,7 +65,7 @@ class _Task:
     settings: Values
     dataset: Any  # a reference to it
     folder: RunFolder
-    news: Any  # a queue, for the epochs' records and for an error that a restart would only repeat
+    news: Any  # a queue, for the epochs' records, for warnings, and for an error that a restart would only repeat
 
     def __call__(self) -> None:
         import ray
@@ -94,10 +90,10 @@ class _Task:
             trainer.resume(here.last, data.train)
 
         def send(record: dict[str, Any]) -> None:
-            paths = [here.last, here.best][: 1 + (trainer.progress.best_epoch == record["epoch"])]
-            ray.get(
-                on_node(self.worker.home, _store).remote({self.folder.path / p.name: p.read_bytes() for p in paths})
-            )
+            is_best = trainer.progress.best_epoch == record["epoch"]
+            paths = [here.last, here.best] if is_best else [here.last]
+            files = {self.folder.path / path.name: path.read_bytes() for path in paths}
+            ray.get(on_node(self.worker.home, _store).remote(files))
             self.news.put(record)
 
         trainer.after_saving = send
@@ -112,43 +108,35 @@ def fit_on_ray(cluster: Cluster, trainer: Trainer, dataset: Domains) -> None:
     share = cluster.share(config["nproc"], config["use_gpu"])
     if share.at_once < config["nproc"]:
         raise UserError(f"Setting nproc={config['nproc']}: the cluster has room for {share.at_once} workers.")
-    import ray.train
-    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+    import ray
     from ray.util.queue import Queue
+
+    from recbole_mm.cluster.group import run_group
 
     news = Queue(actor_options={"num_cpus": 0, "label_selector": {"ray.io/node-id": cluster.node_id}})
     worker, settings = Worker.create(config["model"], cluster.node_id, share), stored_settings(config)
     task = _Task(worker, settings, ray.put(dataset), RunFolder(folder.path.absolute()), news)
-    resources = {"CPU": share.cpus} | ({"GPU": 1} if share.gpus else {})
-    scaling = ray.train.ScalingConfig(
-        num_workers=config["nproc"], use_gpu=bool(share.gpus), resources_per_worker=resources
-    )
     logger.info("Training on %d Ray workers, of %d threads each.", config["nproc"], share.cpus)
-    with TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
-        reporting = pool.submit(_report, news, trainer)
-        run = ray.train.RunConfig(storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=_RESTARTS))
+    with ThreadPoolExecutor(1) as pool:
+        reporting = pool.submit(_report, news, trainer.valid_metric)
         try:
-            DataParallelTrainer(lambda: task(), scaling_config=scaling, run_config=run).fit()
-        except ray.train.TrainingFailedError as error:
-            cause = failure(error)[-300:]
-            raise UserError(f"Ray's workers failed {_RESTARTS + 1} times. Go on with --resume. {cause}") from error
+            run_group(task, config["nproc"], share, tell=news.put)
         finally:
             news.put(None)
             reporting.result()
 
 
-def _report(news: Any, trainer: Trainer) -> None:
-    while (record := news.get()) is not None:
-        if isinstance(record, UserError):
-            raise record
-        valid = f"; valid {trainer.valid_metric} {record['valid_score']:.4f}" if "valid_score" in record else ""
-        logger.info(
-            "Epoch %d, %.1f s: loss %.4g%s",
-            record["epoch"],
-            record["train_seconds"],
-            sum(record["losses"].values()),
-            valid,
-        )
+def _report(news: Any, metric: str) -> None:
+    """Log what the workers tell, until None comes."""
+    while (message := news.get()) is not None:
+        if isinstance(message, UserError):
+            raise message
+        if isinstance(message, str):
+            logger.warning(message)
+            continue
+        loss = sum(message["losses"].values())
+        valid = f"; valid {metric} {message['valid_score']:.4f}" if "valid_score" in message else ""
+        logger.info("Epoch %d, %.1f s: loss %.4g%s", message["epoch"], message["train_seconds"], loss, valid)
 
 
 @contextmanager

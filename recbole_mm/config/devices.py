@@ -11,6 +11,8 @@ import torch.distributed as dist
 from recbole_mm.errors import UserError
 from recbole_mm.models.contract import Config
 
+_LOOPBACK_INTERFACE = 1  # its index on Linux and macOS
+
 
 def choose(config: Config, local_rank: int = 0) -> torch.device:
     """The device of one process. Processes take the GPUs of `gpu_id` in turn, or count up from a single one."""
@@ -38,6 +40,12 @@ def unusable_gpu(config: Config) -> str | None:
     return None
 
 
+def communicate_through(interface: str) -> None:
+    """Keep torch's traffic between processes to one network interface, unless the user has named one."""
+    for library in ("GLOO", "NCCL"):
+        os.environ.setdefault(f"{library}_SOCKET_IFNAME", interface)
+
+
 def join(config: Config) -> dict[str, Any]:
     """Join the group that RecBole's settings describe, and return this process's own settings.
 
@@ -51,8 +59,8 @@ def join(config: Config) -> dict[str, Any]:
         options: dict[str, Any] = {"use_libuv": False}
     else:
         options = {"master_listen_fd": None if rank else socket.create_server((ip, port)).detach()}
-        for library in ("GLOO", "NCCL") if size == config["nproc"] else ():
-            os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback
+        if size == config["nproc"]:  # all are on this machine
+            communicate_through(socket.if_indextoname(_LOOPBACK_INTERFACE))
     store = dist.TCPStore(socket.gethostbyname(ip), port, size, is_master=rank == 0, **options)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
     return {"device": device, "single_spec": False} | ({"state": "error", "show_progress": False} if rank else {})

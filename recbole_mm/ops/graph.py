@@ -43,23 +43,28 @@ class Pattern:
         counts = self.cols.new_zeros(self.shape[1]).scatter_add_(0, self.cols, torch.ones_like(self.cols))
         return Pattern(_offsets(counts), take(self.rows, order), (self.shape[1], self.shape[0])), order
 
-    def times(self, weights: Tensor, x: Tensor) -> Tensor:
-        return F.embedding_bag(
-            self.cols,
-            x.detach().contiguous(),
-            self.offsets,
-            mode="sum",
-            per_sample_weights=weights.detach().to(x.dtype).contiguous(),
-            include_last_offset=True,
+    def _as_csr(self, weights: Tensor) -> Tensor:
+        return torch.sparse_csr_tensor(
+            self.offsets, self.cols, weights, self.shape, device=weights.device, check_invariants=False
         )
+
+    def times(self, weights: Tensor, x: Tensor) -> Tensor:
+        """The matrix with these `weights`, times `x`. It has no gradient."""
+        weights, x = weights.detach().to(x.dtype).contiguous(), x.detach().contiguous()
+        if x.is_cpu:
+            return F.embedding_bag(
+                self.cols, x, self.offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+            )
+        # On a GPU, `embedding_bag` sums each row in one thread, so that the most popular item holds up all the rest.
+        return torch.sparse.mm(self._as_csr(weights), x)
 
     def transposed_times(self, weights: Tensor, x: Tensor) -> Tensor:
         pattern, order = self.transposed
         return pattern.times(take(weights, order), x)
 
     def dots(self, left: Tensor, right: Tensor) -> Tensor:
-        zeros = left.new_zeros(len(self.cols))
-        mask = torch.sparse_csr_tensor(self.offsets, self.cols, zeros, self.shape, check_invariants=False)
+        """For each edge (r, c), `left[r] . right[c]`. It has no gradient."""
+        mask = self._as_csr(left.new_zeros(len(self.cols)))
         return torch.sparse.sampled_addmm(mask, left.detach().contiguous(), right.detach().contiguous().T).values()
 
 

@@ -1,12 +1,15 @@
 """Training in several processes. Each has the whole model and a share of every batch; the first validates and saves."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
+
+_LONGEST_WAIT = timedelta(days=7)  # longer than any validation
 
 
 def leave(is_orderly: bool = True) -> None:
@@ -28,7 +31,14 @@ def average(tensors: list[torch.Tensor]) -> None:
 
 
 def from_first(compute: Callable[[], T]) -> T:
-    """Compute in the first process, and return the result in all."""
-    results: list[Any] = [None if dist.get_rank() else compute()]
-    dist.broadcast_object_list(results, 0)
+    """Compute in the first process, and return the result in all.
+
+    The others wait in a group of their own, because the main one gives up after 10 minutes under NCCL and 30 under
+    Gloo. Gloo notices a process that has died, so the long wait does not hide that.
+    """
+    waiting = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    results: list[Any] = [compute() if dist.get_rank() == 0 else None]
+    dist.broadcast_object_list(results, 0, group=waiting)
+    dist.barrier(waiting)  # no process may close the group before all have read from it
+    dist.destroy_process_group(waiting)
     return results[0]

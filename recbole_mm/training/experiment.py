@@ -12,6 +12,7 @@ from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets.two_domains import Domains, open_dataset
 from recbole_mm.errors import UserError
 from recbole_mm.models.contract import Model
+from recbole_mm.training.footprint import explaining_exhaustion
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def load_data(config: RunConfig, dataset: Domains | None = None) -> Data:
     return Data(dataset, *data_preparation(config, dataset))
 
 
+@explaining_exhaustion()
 def build_model(config: RunConfig, data: Data) -> Model:
     """Build the model on the training split alone."""
     init_seed(config["seed"], config["reproducibility"])
