@@ -26,19 +26,19 @@ setup(
         "recbole==1.2.0",  # 1.2.1 pins a Ray that has no wheels for current Python and needs numpy 1
         "kmeans-pytorch",  # RecBole imports it without declaring it
         "psutil",
-        "pandas>=2,<3",  # on pandas 3, RecBole's chained fillna silently does nothing
+        "pandas>=2.2.2,<3",  # the first for numpy 2; on 3, RecBole's chained fillna silently does nothing
         "torch>=2.7",
         "numpy>=2.2",
         "scipy>=1.15",
         "numba>=0.61.2",  # the first for numpy 2.2
         "ray[tune]>=2.61",
         "hyperopt>=0.3",
-        "faiss-cpu>=1.11",
+        "faiss-cpu>=1.12",  # 1.11 aborts beside torch on Windows
         "jinja2",
         "plotly",  # RecBole's HyperTuning imports it
-        "matplotlib>=3.8",
-        "scikit-learn",
-        "pyarrow>=14",
+        "matplotlib>=3.8.4",
+        "scikit-learn>=1.4.2",
+        "pyarrow>=16",  # like the two above, the first for numpy 2
         "python-calamine>=0.12",
         "pydantic>=2",
         "pyyaml",
@@ -53,7 +53,12 @@ setup(
     ],
     extras_require={
         "encoders": ["sentence-transformers>=5", "transformers>=5.18", "pillow>=10"],  # 5.17 needs torchvision
-        "serve": ["fastapi>=0.115", "uvicorn>=0.30", "httptools", "prometheus-client>=0.20"],
+        "serve": [
+            "fastapi>=0.115",
+            "uvicorn>=0.55",  # earlier ones add 40 ms to each request if there are several workers
+            "httptools",
+            "prometheus-client>=0.20",
+        ],
         "als": ["implicit>=0.7.3"],
         "dev": [
             "pytest",

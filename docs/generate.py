@@ -1,6 +1,7 @@
 """Write the pages of the manual that are made from the source: `python docs/generate.py`."""
 
 import ast
+import copy
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,13 +12,30 @@ from typing import Any
 
 import yaml
 
+from recbole_mm import ops
 from recbole_mm.config import fates, registry, tunable
 from recbole_mm.io.shipped import PROPERTIES, shipped_models
 from recbole_mm.models import contract
+from recbole_mm.models.cross_domain.base import BatchSide, CrossDomainEmbeddingModel, CrossDomainRecommender
+from recbole_mm.models.multimodal.base import Features, MultimodalRecommender
 
 NOTE = "<!-- Made from the source by docs/generate.py. Change the source, and run that script. -->"
 TYPES = {"boolean": "true or false", "null": "unset", "object": "mapping"}
 BOUNDS = {"exclusiveMinimum": ">", "minimum": "≥", "exclusiveMaximum": "<", "maximum": "≤"}
+BASE_CLASSES = (
+    MultimodalRecommender,
+    Features,
+    CrossDomainRecommender,
+    CrossDomainEmbeddingModel,
+    BatchSide,
+)
+OPS_SECTIONS = {  # each with its modules
+    "Building graphs, and propagating over them": ("propagation",),
+    "Dense layers": ("graph", "dense", "memory"),
+    "Losses": ("losses",),
+    "Neighbours and links": ("search", "links"),
+}
+NOT_FOR_MODELS = ("Graph", "keep_freed_memory", "release_freed_memory")  # the first has its own section
 EXAMPLES = """{learning_rate_scheduler: [0.96, 50], feat_embed_dim: 64, latent_embedding: 64, cl_loss: 0.01,
     n_layers: 1, mm_image_weight: 0.25, cf_model: mf, vision_feature_file: v.npy, text_feature_file: t.npy,
     filter_out_cod_start_users: true, train_epochs: ['BOTH:300'], item_link_file_path: null, recdim: 64, layer_num: 3,
@@ -118,28 +136,90 @@ def settings_page() -> Iterator[str]:
     yield table(("Setting", "The reason in such a run"), idle_in_some_runs())
 
 
-def members(kind: ast.ClassDef) -> Iterator[tuple[str, str]]:
-    """Each public attribute or method, with its docstring. An attribute's is the string that follows it."""
+def definition_of(thing: Any) -> Any:
+    return ast.parse(inspect.getsource(thing)).body[0]
+
+
+def call_of(node: ast.FunctionDef) -> str:
+    """Its name and parameters, with their defaults and without their types."""
+    if "property" in map(ast.unparse, node.decorator_list):
+        return node.name
+    parameters = copy.deepcopy(node.args)
+    parameters.args = [parameter for parameter in parameters.args if parameter.arg not in ("self", "cls")]
+    for part in ast.walk(parameters):
+        if isinstance(part, ast.arg):
+            part.annotation = None
+    parameters.defaults = [ast.Name("...") if isinstance(d, ast.Name) else d for d in parameters.defaults]
+    return f"{node.name}({ast.unparse(parameters)})"
+
+
+def bullet(name: str, text: str) -> str:
+    return f"- `{name}`: {' '.join(text.split())}" if text else f"- `{name}`"
+
+
+def members(kind: ast.ClassDef) -> Iterator[str]:
+    """Each attribute, and each method that is public and has a docstring. An attribute's is the string after it."""
     for node, after in zip(kind.body, [*kind.body[1:], None], strict=True):
         if isinstance(node, ast.AnnAssign):
-            is_described = isinstance(after, ast.Expr)
-            yield f"`{ast.unparse(node)}`", ast.literal_eval(ast.unparse(after)) if after and is_described else ""
+            yield bullet(ast.unparse(node), ast.literal_eval(after.value) if isinstance(after, ast.Expr) else "")
         elif isinstance(node, ast.FunctionDef) and (text := ast.get_docstring(node)):
-            names = ", ".join(argument.arg for argument in node.args.args[1:])
-            call = "" if "property" in map(ast.unparse, node.decorator_list) else f"({names})"
-            yield f"`{node.name}{call}`", text
+            if node.name.startswith("__"):  # an operator, whose docstring shows its use
+                yield f"- {text}"
+            elif not node.name.startswith("_"):
+                yield bullet(call_of(node), text)
+
+
+def class_section(kind: ast.ClassDef) -> Iterator[str]:
+    yield f"### {kind.name}"
+    yield ast.get_docstring(kind) or ""
+    if lines := list(members(kind)):
+        yield "\n".join(lines)
+
+
+def contract_part() -> Iterator[str]:
+    tree = ast.parse(inspect.getsource(contract))
+    yield "## The contract"
+    yield "These classes are in `recbole_mm.models.contract`."
+    yield from (ast.get_docstring(tree) or "").split("\n\n")[1:]
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef):
+            yield from class_section(node)
+
+
+def base_classes_part() -> Iterator[str]:
+    yield "## Base classes"
+    yield (
+        "Import `MultimodalRecommender` from `recbole_mm.models.multimodal`, and `CrossDomainEmbeddingModel` from\n"
+        "`recbole_mm.models.cross_domain`. Both set `self.device`, and `self.settings` from the `settings_class`.\n"
+        "Both derive `predict`, `full_sort_predict` and `vectors` from your `forward`."
+    )
+    for kind in BASE_CLASSES:
+        yield from class_section(definition_of(kind))
+
+
+def ops_part() -> Iterator[str]:
+    yield "## Operations"
+    yield "After `from recbole_mm import ops`, these are `ops.Graph`, `ops.take` and so on."
+    yield from class_section(definition_of(ops.Graph))
+    offered = [thing for name, thing in vars(ops).items() if callable(thing) and name not in NOT_FOR_MODELS]
+    for title, modules in OPS_SECTIONS.items():
+        yield f"### {title}"
+        nodes = [definition_of(thing) for thing in offered if thing.__module__.rpartition(".")[2] in modules]
+        calls = (call_of(node) if isinstance(node, ast.FunctionDef) else node.name for node in nodes)
+        yield "\n".join(bullet(call, ast.get_docstring(node) or "") for call, node in zip(calls, nodes, strict=True))
 
 
 def reference_page() -> Iterator[str]:
-    tree = ast.parse(inspect.getsource(contract))
     yield "# Reference for model authors"
-    yield "These classes are in `recbole_mm.models.contract`. [Your own model](own_model.md) shows how to use them."
-    yield from (ast.get_docstring(tree) or "").split("\n\n")[1:]
-    for kind in (node for node in tree.body if isinstance(node, ast.ClassDef)):
-        yield f"## {kind.name}"
-        yield ast.get_docstring(kind) or ""
-        if lines := [f"- {name}" + f": {' '.join(text.split())}" * bool(text) for name, text in members(kind)]:
-            yield "\n".join(lines)
+    yield (
+        "This page lists the [contract](#the-contract) that every model keeps, the [base classes](#base-classes)\n"
+        "that do most of that for you, and the [operations](#operations) to build from.\n"
+        "[Your own model](own_model.md) shows how to use them. In a shape, U is the number of users, I that of the\n"
+        "items, and d the width of a vector."
+    )
+    yield from contract_part()
+    yield from base_classes_part()
+    yield from ops_part()
 
 
 def pages() -> dict[Path, str]:

@@ -153,6 +153,20 @@ def test_the_checks_pass_a_sound_model_and_name_what_another_breaks(variant, cap
         recbole_mm.check(Forgetful, use_gpu=False)
 
 
+@pytest.mark.usefixtures("variant")
+def test_the_cross_domain_example_keeps_the_contract():
+    assert len(recbole_mm.check(f"{EXAMPLE.parent / 'two_domains/shared_taste.py'}:SharedTaste")) == len(CHECKS)
+
+
+def test_the_reference_describes_every_operation_that_a_model_uses():
+    reference = (EXAMPLE.parents[1] / "docs/model_reference.md").read_text("utf-8")
+    sources = [*Path(recbole_mm.__file__).parent.glob("models/*/*.py"), *EXAMPLE.parent.glob("*/*.py")]
+    used = {name for path in sources for name in re.findall(r"\bops\.(\w+)\(", path.read_text("utf-8"))}
+    of_several_processes = {"own_part", "summed", "is_divided", "dividing"}
+    described = re.findall(r"^(?:- `(\w+)[^`]*`: |### (\w+))", reference, re.MULTILINE)
+    assert used - of_several_processes <= {name for names in described for name in names}
+
+
 @pytest.mark.parametrize("page", ["own_model.md", "porting.md"])
 @pytest.mark.usefixtures("variant")
 def test_the_manuals_models_keep_the_contract(page):

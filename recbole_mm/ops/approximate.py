@@ -12,9 +12,11 @@ from recbole_mm.ops.graph import Pattern
 
 MIN_RECALL = 0.95
 
-_SAMPLE = 512
+_SAMPLE = 512  # rows whose exact neighbours measure the recall
 _BLOCK_ENTRIES = 1 << 21  # faiss holds 32 bytes of tables for each entry of a query
 _MOST_CANDIDATES = 64  # for each neighbour; they are ranked again by exact cosines
+_TRAINING_ROWS = 40  # for each cell; faiss warns below 39
+_LEAST_GAIN = 0.01  # of recall, for which searching more cells counts as helping
 _LARGEST_SHARE = 1 / 4  # of the index's cells; searching more takes about as long as exact search
 
 logger = logging.getLogger(__name__)
@@ -29,9 +31,9 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
 
     (size, width), n_cells = unit.shape, 2 * math.isqrt(len(unit))
     order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
-    pairs, step = -(-width // 2), max(1, _BLOCK_ENTRIES // width)
+    pairs, step = math.ceil(width / 2), max(1, _BLOCK_ENTRIES // width)
     index = faiss.index_factory(width, f"Pad{2 * pairs},IVF{n_cells},PQ{pairs}x4fs")
-    index.train(unit[order[: 40 * n_cells]].numpy())
+    index.train(unit[order[: _TRAINING_ROWS * n_cells]].numpy())
     for block in unit.split(step):
         index.add(block.numpy())
 
@@ -57,7 +59,7 @@ def approximate_neighbours(unit: Tensor, k: int) -> tuple[Tensor, Tensor] | None
             if cosines.isfinite().all():
                 logger.info("Neighbours of %s items are approximate: recall %.3f on a sample.", f"{size:,}", recall)
                 return cosines, rows
-        if recall - before < 0.01:  # in tight clusters, the index finds the right cells but cannot order their items
+        if recall - before < _LEAST_GAIN:  # in tight clusters, it finds the right cells but cannot order their items
             candidates *= 2
         cells.nprobe, before = 2 * cells.nprobe, recall
     logger.info("No index reaches a recall of %s on these %s vectors. Searching exactly.", MIN_RECALL, f"{size:,}")

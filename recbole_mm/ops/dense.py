@@ -1,5 +1,6 @@
 """Dense layers that are faster on a CPU than torch's defaults."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from recbole_mm.ops.memory import reusable_zeros
 # On x86, torch sends float32 products to MKL, which uses no AVX-512 on AMD processors and so runs at less than half of
 # oneDNN's speed. Without AVX-512 the two multiply alike, and MKL's weight gradient is the faster.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-_MIN_ONEDNN_MULTIPLIES = 1 << 22
-_IMAGE_ROWS = 256
-_GATHERED_ENTRIES = 1 << 20
+_MIN_ONEDNN_MULTIPLIES = 1 << 22  # a smaller product does not repay oneDNN's cost of a call
+_IMAGE_ROWS = 256  # of one "image" in `_weight_gradient`
+_GATHERED_ENTRIES = 1 << 20  # at a time, so that they stay in the cache
 _DIVIDED_RATIO = 4  # of a row's width to its product's, below which the traffic costs more than it saves
-_MIN_HALVED_ENTRIES = 1 << 22
+_MIN_HALVED_ENTRIES = 1 << 22  # a smaller table gains too little to give up precision
+_DRAW_VALUES = 1 << 16  # of the 16 random bits that dropout takes for an entry
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -111,14 +113,14 @@ def as_weight(x: Tensor) -> Tensor:
 
 
 class Linear(nn.Linear):
-    """`nn.Linear` through `linear`."""
+    """`nn.Linear` through `linear`, so that it is faster on a CPU and takes `halved` input."""
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
 
 def _random_words(count: int) -> Tensor:
-    """64 bits each, from a generator that torch's seeds and that is faster."""
+    """64 bits each, from a generator that is faster than torch's, and is seeded by it."""
     return torch.from_numpy(np.asarray(np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count)).view(np.int64))
 
 
@@ -126,9 +128,10 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     """`F.dropout`, with the rate rounded to a multiple of 1/65536 on a CPU so that one draw serves four entries."""
     if not (x.is_cpu and training and 0 < rate < 1):
         return F.dropout(x, rate, training)
-    draws = _random_words(-(-x.numel() // 4)).view(torch.int16)[: x.numel()].view_as(x)
-    dropped = min(round(rate * 65536), 65535)
-    return x * draws.ge_(dropped - 32768).to(x.dtype).mul_(65536 / (65536 - dropped))
+    draws = _random_words(math.ceil(x.numel() / 4)).view(torch.int16)[: x.numel()].view_as(x)
+    n_dropped = min(round(rate * _DRAW_VALUES), _DRAW_VALUES - 1)  # the lowest values of a draw
+    is_kept = draws.ge_(torch.iinfo(torch.int16).min + n_dropped)
+    return x * is_kept.to(x.dtype).mul_(_DRAW_VALUES / (_DRAW_VALUES - n_dropped))
 
 
 class _Normalize(torch.autograd.Function):

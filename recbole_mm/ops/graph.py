@@ -112,7 +112,8 @@ class Graph:
     """
 
     pattern: Pattern
-    weights: Tensor  # [edges]
+    weights: Tensor
+    """[edges]: each edge's weight."""
 
     @classmethod
     def from_edges(cls, rows: Tensor, cols: Tensor, shape: tuple[int, int], weights: Tensor | None = None) -> Graph:
@@ -125,37 +126,45 @@ class Graph:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return self.pattern.shape
 
     @property
     def rows(self) -> Tensor:
+        """[edges]: each edge's row."""
         return self.pattern.rows
 
     @property
     def cols(self) -> Tensor:
+        """[edges]: each edge's column."""
         return self.pattern.cols
 
     @property
     def T(self) -> Graph:
+        """The transpose. Its pattern is computed once."""
         pattern, order = self.pattern.transposed
         return Graph(pattern, take(self.weights, order))
 
     def with_weights(self, weights: Tensor) -> Graph:
+        """The same edges under other `weights` [edges], which may be learnt. A weight of 0 drops an edge."""
         return Graph(self.pattern, weights)
 
     def __matmul__(self, x: Tensor) -> Tensor:
+        """`graph @ x` is the product [rows, d] with a dense `x` [columns, d]."""
         return _Product.apply(self.pattern, self.weights, x)
 
     def __rmul__(self, factor: float) -> Graph:
+        """`0.5 * graph` scales the weights."""
         return self.with_weights(factor * self.weights)
 
     def __add__(self, other: Graph) -> Graph:
+        """`graph + other` has the edges of both. It sorts them, so build a sum once, and not in every step."""
         rows, cols = torch.cat([self.rows, other.rows]), torch.cat([self.cols, other.cols])
         return Graph.from_edges(rows, cols, self.shape, torch.cat([self.weights, other.weights]))
 
     def maximum(self, other: Graph) -> Graph:
         """The larger weight at each edge of either graph. Weights are not negative."""
-        mine, theirs = self + 0 * other, 0 * self + other
+        mine, theirs = self + 0 * other, 0 * self + other  # both now have the same edges
         return mine.with_weights(torch.maximum(mine.weights, theirs.weights))
 
     def times(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
@@ -170,6 +179,7 @@ class Graph:
         return take(self.pattern.offsets, rows + 1) - take(self.pattern.offsets, rows)
 
     def take_rows(self, rows: Tensor) -> Graph:
+        """The graph [len(rows), columns] of these rows. On a GPU it waits for the host, so in a step use `times`."""
         starts, counts = take(self.pattern.offsets, rows), self._counts(rows)
         offsets = _offsets(counts)
         edges = torch.repeat_interleave(starts - offsets[:-1], counts)
@@ -182,6 +192,7 @@ class Graph:
         return self.with_weights(_EdgeDots.apply(self.pattern, left, right))
 
     def row_sums(self) -> Tensor:
+        """[rows]: the sum of each row's weights, which for weights of 1 is its degree."""
         return self.weights.new_zeros(self.shape[0]).index_add(0, self.rows, self.weights)
 
     def softmax(self) -> Graph:
@@ -190,7 +201,7 @@ class Graph:
         return self.with_weights((self.weights - take(peaks, self.rows)).exp()).row_normalized()
 
     def row_normalized(self) -> Graph:
-        """D^-1 A, for positive weights."""
+        """D^-1 A: each row's weights, which must be positive, scaled to a sum of 1."""
         return self.with_weights(self.weights / take(self.row_sums(), self.rows))
 
     def normalized(self) -> Graph:

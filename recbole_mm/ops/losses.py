@@ -8,8 +8,8 @@ from torch import Tensor
 
 from recbole_mm.ops.dense import as_weight, linear, normalize
 
-_CACHED_LOGITS = 1 << 18
-_DEVICE_LOGITS = 1 << 27
+_CACHED_LOGITS = 1 << 18  # at a time on a CPU, where they then stay in the cache
+_DEVICE_LOGITS = 1 << 27  # at a time on a GPU: half a gigabyte
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
@@ -23,23 +23,30 @@ def bpr_loss(users: Tensor, differences: Tensor) -> Tensor:
 
 
 def pair_entropy(users: Tensor, items: Tensor) -> Tensor:
-    """For each row, the mean binary cross-entropy of its positive and its negative, given as `items` [2 x batch, d]."""
+    """[batch]: the mean binary cross-entropy of each user's positive and negative item.
+
+    `users` is [batch, d]. `items` [2 x batch, d] has all positives, and then all negatives.
+    """
     positive, negative = dot(users, items.unflatten(0, (2, -1)))
     return (F.softplus(-positive) + F.softplus(negative)) / 2
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean of `values` under `weights` of the same shape, or 0 if all those are 0."""
     return (values * weights).sum() / weights.sum().clamp_min(1e-12)
 
 
 def pair_norms(users: Tensor, items: Tensor, present: Tensor) -> Tensor:
-    """RecBole's `EmbLoss`, for the `present` rows of `pair_entropy` as two labelled rows each."""
+    """RecBole's `EmbLoss`: (|users| + |items|) / n, for the arguments of `pair_entropy`.
+
+    Only the rows with 1 in `present` [batch] count. Each counts as two labelled rows, a positive and a negative.
+    """
     squares = 2 * dot(users, users) @ present, dot(items, items) @ present.repeat(2)
     return torch.stack(squares).clamp_min(1e-24).sqrt().sum() / (2 * present.sum().clamp_min(1))
 
 
 def l2_loss(users: Tensor, *others: Tensor) -> Tensor:
-    """Half the sum of all squares, for each of the batch's users."""
+    """Half the sum of the squares in all arguments, divided by the number of `users`, which is the batch's size."""
     return torch.stack([x.square().sum() for x in (users, *others)]).sum() / (2 * len(users))
 
 
@@ -79,12 +86,16 @@ def softmax_loss(queries: Tensor, keys: Tensor, partners: Tensor) -> Tensor:
 
 
 def in_batch_loss(left: Tensor, right: Tensor, group: int) -> Tensor:
-    """The cross-entropy of finding each row's partner among its `group` of consecutive rows of `right`."""
+    """The mean cross-entropy of finding `right[n]` by its dot product with `left[n]`.
+
+    The batch is cut into parts of `group` rows, and a row's negatives are the others of its part. So the loss keeps its
+    meaning and its cost when the batch grows.
+    """
     groups = zip(left.split(group), right.split(group), strict=True)
     sums = [_SoftmaxLoss.apply(a, b, torch.arange(len(a), device=a.device)) for a, b in groups]
     return torch.stack(sums).sum() / len(left)
 
 
 def info_nce(left: Tensor, right: Tensor, temperature: float, group: int) -> Tensor:
-    """`in_batch_loss` by cosine."""
+    """InfoNCE between two views [batch, d] of the same rows: `in_batch_loss` by cosine over `temperature`."""
     return in_batch_loss(normalize(left) / temperature, normalize(right), group)

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from recbole_mm.ops.graph import Graph, Pattern, take
 
+_PIECE_WIDTH = 128  # rows that are read in such short pieces stay in the processor's cache
+
 
 def bipartite(interactions: Graph) -> Graph:
     """Turn R [U, I] into the symmetric [[0, R], [R^T, 0]] over users followed by items."""
@@ -20,7 +22,7 @@ def bipartite(interactions: Graph) -> Graph:
 
 
 def neighbour_graph(neighbours: Tensor, weights: Tensor | None = None) -> Graph:
-    """Link row r to `neighbours[r]` [n, k]. Entries of 0 are padding and make no edge."""
+    """The graph [n, n] that links row r to `neighbours[r]` [n, k], under `weights` [n, k]. Padding makes no edge."""
     rows, slots = neighbours.nonzero(as_tuple=True)
     size = len(neighbours)
     return Graph.from_edges(
@@ -37,7 +39,7 @@ def sample_edges(graph: Graph, odds: Tensor, count: int) -> Graph:
 
 
 def two_sided(interactions: Graph) -> Graph:
-    """D_users^-1/2 R D_items^-1/2, for weights of 0 or 1."""
+    """D_users^-1/2 R D_items^-1/2 for interactions R [U, I] with weights of 0 or 1, where D holds the degrees."""
     users, items = (side.row_sums().clamp_min(1).rsqrt() for side in (interactions, interactions.T))
     scales = take(users, interactions.rows), take(items, interactions.cols)
     return interactions.with_weights(interactions.weights * scales[0] * scales[1])
@@ -50,7 +52,7 @@ def pruned(interactions: Graph, share: float) -> Graph:
 
 
 def blend(weights: Iterable[float | Tensor], graphs: Iterable[Graph]) -> Graph:
-    """The weighted sum of graphs."""
+    """The weighted sum of graphs of one shape."""
     return reduce(
         operator.add,
         (graph.with_weights(weight * graph.weights) for weight, graph in zip(weights, graphs, strict=True)),
@@ -58,17 +60,17 @@ def blend(weights: Iterable[float | Tensor], graphs: Iterable[Graph]) -> Graph:
 
 
 def hops(graph: Graph, x: Tensor, count: int, rows: Tensor | None = None) -> Tensor:
-    """Return `rows` of A^count x."""
+    """Return `rows` of A^count x, where A is the square `graph`. Without `rows`, return all."""
     for _ in range(count - 1):
         x = graph @ x
     return graph.times(x, rows) if count else take(x, rows)
 
 
 def light_gcn(graph: Graph, x: Tensor, layers: int, rows: Tensor | None = None) -> Tensor:
-    """Return `rows` of the mean of x, Ax, ..., A^layers x."""
+    """LightGCN: return `rows` of the mean of x, Ax, ..., A^layers x. Without `rows`, return all."""
     if layers == 0:
         return take(x, rows)
-    inner = x
+    inner = x  # by Horner's rule: x + A(x + A(x + ...))
     for _ in range(layers - 1):
         inner = (graph @ inner).add_(x)
     return (take(x, rows) + graph.times(inner, rows)) / (layers + 1)
@@ -76,8 +78,7 @@ def light_gcn(graph: Graph, x: Tensor, layers: int, rows: Tensor | None = None) 
 
 def row_differences(x: Tensor, first: Tensor, second: Tensor, scale: Tensor) -> Tensor:
     """Return `scale[:, None] * (x[first] - x[second])` in one pass over the rows."""
-    # Rows that are read in short pieces stay in the processor's cache.
-    pieces = x.shape[1] // 128 if x.shape[1] % 128 == 0 else 1
+    pieces = x.shape[1] // _PIECE_WIDTH if x.shape[1] % _PIECE_WIDTH == 0 else 1
     cols = torch.stack([first, second], 1)[:, None] * pieces + torch.arange(pieces, device=x.device)[:, None]
     weights = torch.stack([scale, -scale], 1)[:, None].expand_as(cols)
     offsets = torch.arange(0, cols.numel() + 1, 2, device=x.device)

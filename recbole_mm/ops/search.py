@@ -13,8 +13,8 @@ from recbole_mm.ops.dense import linear
 MAX_EXACT_ROWS = 100_000  # above this, a CPU tries an approximate index
 
 HAS_FAISS = sys.platform != "darwin"  # there, its copy of OpenMP and torch's cannot share a process
-_BLOCK_ROWS = 2048
-_MAX_DEPTH = 12
+_BLOCK_ROWS = 2048  # the cosines of two such blocks take 16 MB
+_MIN_DEPTH, _MAX_DEPTH = 4, 12  # columns in a group of `top_k`; outside this range, grouping gains nothing more
 
 
 def top_k(scores: Tensor, k: int, ordered: bool = True) -> tuple[Tensor, Tensor]:
@@ -25,7 +25,7 @@ def top_k(scores: Tensor, k: int, ordered: bool = True) -> tuple[Tensor, Tensor]
     """
     n_rows, n_cols = scores.shape
     depth = min(math.isqrt(n_cols // k), _MAX_DEPTH)
-    if depth < 4 or not scores.is_cpu:
+    if depth < _MIN_DEPTH or not scores.is_cpu:
         values, indices = scores.topk(k, sorted=ordered)
         return values, indices
     n_groups = n_cols // depth

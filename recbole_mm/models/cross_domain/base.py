@@ -1,6 +1,7 @@
 """The base of cross-domain models, with the attribute names of RecBole-CDR."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from recbole.data.interaction import Interaction
@@ -12,7 +13,17 @@ from recbole_mm.models.base import EmbeddingModel, S, interaction_graph
 from recbole_mm.models.contract import Config, Model, TrainingPair
 
 
+class BatchSide(NamedTuple):
+    """One domain's part of a batch."""
+
+    items: Tensor
+    """[2 x batch]: each row's positive item, and then each row's negative item."""
+    present: Tensor
+    """[batch]: 1 for a row that has an item in this domain, and 0 for one that has only padding. Weigh losses by it."""
+
+
 def table(size: int, width: int) -> nn.Parameter:
+    """An embedding table, Xavier normal."""
     return nn.Parameter(nn.init.xavier_normal_(torch.empty(size, width)))
 
 
@@ -22,6 +33,10 @@ class CrossDomainRecommender(Model):
     Each domain numbers its own users and items, with 0 as padding. Users below `overlapped_num_users` are the same
     people in both. A training row has a user, a positive and a negative item in each domain, with user 0 in a domain
     that the person is not in. A row to predict has the fields of one domain.
+
+    As in RecBole-CDR, a batch's fields are named by `SOURCE_USER_ID`, `SOURCE_ITEM_ID` and `SOURCE_NEG_ITEM_ID`, and
+    the sizes are `source_num_users` and `source_num_items`. The target has the same. `total_num_users` counts all
+    people once, and the padding.
     """
 
     is_cross_domain = True
@@ -45,16 +60,20 @@ class CrossDomainRecommender(Model):
 class CrossDomainEmbeddingModel(EmbeddingModel[S], CrossDomainRecommender):
     """A subclass gives `forward() -> {"source": (users, items), "target": (users, items)}` and `calculate_loss`.
 
-    `users` has a row for each of the domain's users, or else for each of the `total_num_users` people.
+    A "user" has a number in one domain. A "person" has one number for both: the source's users come first, and then
+    those whom only the target has. `users` has a row for each of the domain's users, or else for each of the
+    `total_num_users` people. With the latter, the model can also recommend to someone of the other domain alone.
     """
+
+    people: dict[str, Tensor]
+    """For each domain, the person that each of its users is."""
 
     def __init__(self, config: Config, dataset: TrainingPair) -> None:
         super().__init__(config, dataset)
-        # For each domain, its users' numbers among all `total_num_users` people.
         self.people = {name: torch.from_numpy(rows).to(self.device) for name, rows in dataset.people().items()}
 
     def user_numbers(self, domain: str) -> Tensor:
-        """Each person's number in a domain, or 0."""
+        """[people]: each person's number as a user of the domain, or 0 for one who is not in it."""
         own = self.people[domain]
         return own.new_zeros(self.total_num_users).index_put_((own,), torch.arange(len(own), device=self.device))
 
@@ -64,24 +83,32 @@ class CrossDomainEmbeddingModel(EmbeddingModel[S], CrossDomainRecommender):
         return ops.Graph.from_edges(self.people[domain][own.rows], own.cols, (self.total_num_users, own.shape[1]))
 
     def batch_people(self, interaction: Interaction) -> Tensor:
-        return interaction[self.SOURCE_USER_ID].maximum(self.people["target"][interaction[self.TARGET_USER_ID]])
+        """[batch]: the person of each row."""
+        in_source = interaction[self.SOURCE_USER_ID]  # a user of the source has the same number as a person
+        in_target = self.people["target"][interaction[self.TARGET_USER_ID]]
+        return in_source.maximum(in_target)  # they are equal, or one is the padding 0
 
-    def batch_sides(self, interaction: Interaction) -> list[tuple[Tensor, Tensor]]:
-        """For each domain, its positive and then its negative items, and 1 for the rows that it has and else 0."""
+    def batch_sides(self, interaction: Interaction) -> list[BatchSide]:
+        """The batch's items in the source, and in the target."""
         fields = (
             (self.SOURCE_USER_ID, self.SOURCE_ITEM_ID, self.SOURCE_NEG_ITEM_ID),
             (self.TARGET_USER_ID, self.TARGET_ITEM_ID, self.TARGET_NEG_ITEM_ID),
         )
-        return [(torch.cat([interaction[i], interaction[j]]), interaction[u].sign().float()) for u, i, j in fields]
+        return [
+            BatchSide(torch.cat([interaction[positive], interaction[negative]]), (interaction[user] > 0).float())
+            for user, positive, negative in fields
+        ]
+
+    def _vectors_by_user(self) -> dict[str, tuple[Tensor, Tensor]]:
+        vectors = {}
+        for name, (users, items) in self._cached("forward", self.forward).items():
+            is_by_person = len(users) != len(self.people[name])
+            vectors[name] = ops.take(users, self.people[name]) if is_by_person else users, items
+        return vectors
 
     def embeddings(self) -> dict[str, tuple[Tensor, Tensor]]:
-        def own() -> dict[str, tuple[Tensor, Tensor]]:
-            return {
-                name: (users if len(users) == len(self.people[name]) else ops.take(users, self.people[name]), items)
-                for name, (users, items) in self._cached("forward", self.forward).items()
-            }
-
-        return self._cached("embeddings", own)
+        """`forward()` with a row for each of a domain's own users, computed once for a whole evaluation."""
+        return self._cached("embeddings", self._vectors_by_user)
 
     def vectors(self) -> Mapping[str, tuple[Tensor, Tensor]]:
         return self.embeddings()

@@ -15,6 +15,8 @@ from recbole_mm.models.cross_domain.base import CrossDomainEmbeddingModel, table
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
+_ALL_ROWS: list[Tensor | None] = [None] * 4
+
 
 class BitgcfSettings(Settings):
     embedding_size: PositiveInt
@@ -48,38 +50,49 @@ class BiTGCF(CrossDomainEmbeddingModel[BitgcfSettings]):
         self.to_items = [graph.T for graph in self.to_users]
         self.users = nn.ParameterList(table(self.total_num_users, settings.embedding_size) for _ in graphs)
         self.items = nn.ParameterList(table(graph.shape[1], settings.embedding_size) for graph in graphs)
-        degrees, self.shares = torch.stack([graph.row_sums() for graph in graphs]), []  # w, for each person
-        for own, rows, weight in zip(
-            degrees, self.people.values(), (settings.lambda_source, settings.lambda_target), strict=True
-        ):
-            share = (weight + own / degrees.sum(0).clamp_min(1)) / 2
-            self.shares.append(share.index_fill(0, rows[self.overlapped_num_users :], 1)[:, None])
+        source, target = (graph.row_sums() for graph in graphs)
+        self.shares = [
+            self._own_share("source", source, target, settings.lambda_source),
+            self._own_share("target", target, source, settings.lambda_target),
+        ]
+
+    def _own_share(self, domain: str, degrees: Tensor, other_degrees: Tensor, weight: float) -> Tensor:
+        """w [people, 1]. A user of this domain alone keeps their own vector."""
+        share = (weight + degrees / (degrees + other_degrees).clamp_min(1)) / 2
+        return share.index_fill(0, self.people[domain][self.overlapped_num_users :], 1)[:, None]
 
     def _hop(self, graph: ops.Graph, own: Tensor, other: Tensor, rows: Tensor | None) -> Tensor:
         own, around = ops.take(own, rows), graph.times(other, rows)
         return ops.dropout(torch.addcmul(own + around, own, around), self.settings.drop_rate, self.training)
 
+    def _layer(self, vectors: list[Tensor], rows: list[Tensor | None]) -> list[Tensor]:
+        """These `rows` of the next layer."""
+        graphs, neighbours = self.to_users + self.to_items, vectors[2:] + vectors[:2]
+        source, target, *items = map(self._hop, graphs, vectors, neighbours, rows)
+        source_share, target_share = (ops.take(share, rows[0]) for share in self.shares)
+        return [target.lerp(source, source_share), source.lerp(target, target_share), *items]
+
     def _embed(self, rows: list[Tensor | None]) -> list[list[Tensor]]:
-        """Each layer's vectors of some users of the source and of the target, and then of some items of each."""
+        """For each of four tables, the `rows` of every layer.
+
+        The tables are the source's users, the target's users, the source's items and the target's items.
+        """
         vectors = [*self.users, *self.items]
         layers = [[ops.take(x, own)] for x, own in zip(vectors, rows, strict=True)]
-        for depth in range(self.settings.n_layers, 0, -1):
-            computed, taken = (rows, [None] * 4) if depth == 1 else ([None] * 4, rows)
-            source, target, *items = map(
-                self._hop, self.to_users + self.to_items, vectors, vectors[2:] + vectors[:2], computed
-            )
-            shares = [ops.take(share, computed[0]) for share in self.shares]
-            vectors = [target.lerp(source, shares[0]), source.lerp(target, shares[1]), *items]
-            for own, x, kept in zip(layers, vectors, taken, strict=True):
-                own.append(ops.normalize(ops.take(x, kept)))
+        for _ in range(self.settings.n_layers - 1):
+            vectors = self._layer(vectors, _ALL_ROWS)
+            for of_table, x, own in zip(layers, vectors, rows, strict=True):
+                of_table.append(ops.normalize(ops.take(x, own)))
+        for of_table, x in zip(layers, self._layer(vectors, rows), strict=True):  # no later layer needs the other rows
+            of_table.append(ops.normalize(x))
         return layers
 
     def _joined(self, layers: list[Tensor]) -> Tensor:
         return torch.cat(layers, 1) if self.settings.connect_way == "concat" else torch.stack(layers).mean(0)
 
     def forward(self) -> dict[str, tuple[Tensor, Tensor]]:
-        vectors = list(map(self._joined, self._embed([None] * 4)))
-        return {name: (vectors[n], vectors[n + 2]) for n, name in enumerate(self.people)}
+        source_users, target_users, source_items, target_items = map(self._joined, self._embed(_ALL_ROWS))
+        return {"source": (source_users, source_items), "target": (target_users, target_items)}
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
         people, sides = self.batch_people(interaction), self.batch_sides(interaction)

@@ -74,13 +74,13 @@ class CDRIB(CrossDomainEmbeddingModel[CdribSettings]):
     def __init__(self, config: Config, dataset: TrainingPair) -> None:
         super().__init__(config, dataset)
         settings, self.users, self.items = self.settings, nn.ModuleList(), nn.ModuleList()
-        self.degrees, self.rows = [], []  # for each person: their rows in a domain, and their number there or 0
+        self.degrees, self.numbers = [], []  # by domain: each person's count of items, and user number or 0
         for name in self.people:
             user_hops, item_hops = Hops.of_both_sides(interaction_graph(dataset.domains[name], self.device))
             self.users.append(Nodes(user_hops, settings, self._may_halve))
             self.items.append(Nodes(item_hops, settings, self._may_halve))
             self.degrees.append(self.people_graph(dataset, name).row_sums())
-            self.rows.append(self.user_numbers(name))
+            self.numbers.append(self.user_numbers(name))
         width = settings.embedding_size
         first = ops.Linear(2 * width * settings.n_layers, width)
         self.critic = nn.Sequential(first, nn.ReLU(), ops.Linear(width, 100), nn.ReLU(), nn.Linear(100, 1))
@@ -90,7 +90,7 @@ class CDRIB(CrossDomainEmbeddingModel[CdribSettings]):
         return (other > 0) & ((own == 0) | (not self.settings.in_domain))
 
     def forward(self) -> dict[str, tuple[Tensor, Tensor]]:
-        means = [ops.take(nodes()[0].value, rows) for nodes, rows in zip(self.users, self.rows, strict=True)]
+        means = [ops.take(nodes()[0].value, rows) for nodes, rows in zip(self.users, self.numbers, strict=True)]
         vectors = {}
         for x, name in enumerate(self.people):
             is_other = self._takes_other(self.degrees[x], self.degrees[1 - x])
@@ -105,7 +105,7 @@ class CDRIB(CrossDomainEmbeddingModel[CdribSettings]):
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
         settings, people, terms = self.settings, self.batch_people(interaction), []
         degrees = [own[people] for own in self.degrees]
-        encoded = [nodes(rows[people]) for nodes, rows in zip(self.users, self.rows, strict=True)]
+        encoded = [nodes(rows[people]) for nodes, rows in zip(self.users, self.numbers, strict=True)]
         users, in_both = [self._drawn(latent) for latent, _ in encoded], (degrees[0] * degrees[1]).sign()
         for x, (item_rows, present) in enumerate(self.batch_sides(interaction)):
             items, item_kl = self.items[x](item_rows)
@@ -113,13 +113,17 @@ class CDRIB(CrossDomainEmbeddingModel[CdribSettings]):
             own, other = (
                 cross_entropy(z, positives, 1) + cross_entropy(z, negatives, 0) for z in (users[x], users[1 - x])
             )
-            entropy = in_both * other + (1 if settings.in_domain else 1 - in_both) * own
+            own_weight = 1 if settings.in_domain else 1 - in_both
+            entropy = in_both * other + own_weight * own
             user_kl = ops.weighted_mean(encoded[x][1], present / degrees[x].clamp_min(1))
             kl = settings.beta * user_kl + item_kl.chunk(2)[1].mean()
             terms += [ops.weighted_mean(entropy, present), settings.kl_weight * kl]
 
-        source, target = (z.value for z in users)
+        return *terms, settings.cl_weight * self._critic_loss(users[0].value, users[1].value, degrees)
+
+    def _critic_loss(self, source: Tensor, target: Tensor, degrees: list[Tensor]) -> Tensor:
+        """The stranger that a person is paired with is the one in the batch's row before."""
         same, strangers = (self.critic(torch.cat([source, z], 1))[:, 0] for z in (target, target.roll(1, 0)))
-        has_stranger = degrees[0].sign() * degrees[1].sign().roll(1)
-        critic = ops.weighted_mean(F.softplus(-same), in_both) + ops.weighted_mean(F.softplus(strangers), has_stranger)
-        return *terms, settings.cl_weight * critic
+        in_source, in_target = (own.sign() for own in degrees)
+        of_same = ops.weighted_mean(F.softplus(-same), in_source * in_target)
+        return of_same + ops.weighted_mean(F.softplus(strangers), in_source * in_target.roll(1))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from recbole_mm import ops
 from recbole_mm.models.base import Settings
 from recbole_mm.models.contract import Config, TrainingPair
-from recbole_mm.models.cross_domain.base import CrossDomainEmbeddingModel, table
+from recbole_mm.models.cross_domain.base import BatchSide, CrossDomainEmbeddingModel, table
 
 
 class CmfSettings(Settings):
@@ -41,10 +41,15 @@ class CMF(CrossDomainEmbeddingModel[CmfSettings]):
         return {name: (self.users, items) for name, items in zip(self.people, self.items, strict=True)}
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
-        settings, users, terms = self.settings, ops.take(self.users, self.batch_people(interaction)), []
-        weights = (settings.alpha, settings.source_reg), (1 - settings.alpha, settings.target_reg)
-        for own, (rows, present), (share, reg) in zip(self.items, self.batch_sides(interaction), weights, strict=True):
-            items = ops.take(own, rows)
-            penalty = reg * ops.pair_norms(users, items, present) if reg else 0
-            terms.append(share * (ops.weighted_mean(ops.pair_entropy(users, items), present) + penalty))
-        return tuple(terms)
+        users = ops.take(self.users, self.batch_people(interaction))
+        source, target = self.batch_sides(interaction)
+        alpha = self.settings.alpha
+        return (
+            alpha * self._domain_loss(users, self.items[0], source, self.settings.source_reg),
+            (1 - alpha) * self._domain_loss(users, self.items[1], target, self.settings.target_reg),
+        )
+
+    def _domain_loss(self, users: Tensor, all_items: Tensor, side: BatchSide, reg_weight: float) -> Tensor:
+        items = ops.take(all_items, side.items)
+        penalty = reg_weight * ops.pair_norms(users, items, side.present) if reg_weight else 0
+        return ops.weighted_mean(ops.pair_entropy(users, items), side.present) + penalty

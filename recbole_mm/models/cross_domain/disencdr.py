@@ -126,8 +126,9 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
         settings = self.settings
         people = self.batch_people(interaction)
-        rarity = 1 / self.degrees[people]
-        # User latents are computed for the batch's rows, or once for everyone if that is less.
+        rarity = 1 / self.degrees[people]  # a person is in as many rows as they have items
+        # User latents are computed for the batch's rows, or once for everyone if that is less. In that case,
+        # `picks` takes the batch's rows from them.
         rows, picks = (people, None) if len(people) < self.total_num_users else (None, people)
         size = self.source.shared_embedding.weight.numel()
         shared = ops.recomputed(self.shared, size, rows) if self._shares else None
@@ -142,14 +143,14 @@ class DisenCDR(CrossDomainEmbeddingModel[DisenCdrSettings]):
         for domain, (item_rows, present) in zip((self.source, self.target), self.batch_sides(interaction), strict=True):
             users, items = domain.users(rows), domain.items(item_rows)
             positives, negatives = map(Gaussian, items.mean.chunk(2), items.log_scale.chunk(2))
-            z_users = (users.draw(noise).plus(z_shared) if z_shared else users.draw(noise)).rows(picks)
-            entropy = cross_entropy(z_users, positives.draw(noise), 1) + cross_entropy(
-                z_users, negatives.draw(noise), 0
-            )
+            z_own = users.draw(noise)
+            z_users = (z_own.plus(z_shared) if z_shared else z_own).rows(picks)
+            entropy = cross_entropy(z_users, positives.draw(noise), 1)
+            entropy = entropy + cross_entropy(z_users, negatives.draw(noise), 0)
             prior_kl = ops.weighted_mean(ops.take(users.kl(), picks), present * rarity) + negatives.kl().mean()
-            guess_kl = (
-                ops.weighted_mean(ops.take(shared.kl(domain.guess(rows)), picks), present * rarity) if shared else zero
-            )
+            guess_kl = zero
+            if shared:
+                guess_kl = ops.weighted_mean(ops.take(shared.kl(domain.guess(rows)), picks), present * rarity)
             terms += [
                 ops.weighted_mean(entropy, present),
                 kl_weight * prior_kl,

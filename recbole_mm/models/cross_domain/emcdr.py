@@ -25,21 +25,30 @@ class EmcdrSettings(Settings):
     reg_weight: NonNegativeFloat
 
 
+def _mapping(settings: EmcdrSettings) -> nn.Sequential:
+    """A matrix, or a perceptron with tanh between its layers."""
+    width = settings.embedding_size
+    if settings.mapping_function == "linear":
+        return nn.Sequential(xavier_linear(width, width, bias=False))
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([width, *settings.mlp_hidden_size, width]):
+        layers += [xavier_linear(inputs, outputs), nn.Tanh()]
+    return nn.Sequential(*layers[:-1])
+
+
 class Factors(nn.Module):
     """One domain's vectors, and the map to its users' vectors from the other domain's."""
 
-    def __init__(self, graph: ops.Graph, rows: Tensor, settings: EmcdrSettings) -> None:
+    def __init__(self, graph: ops.Graph, user_numbers: Tensor, settings: EmcdrSettings) -> None:
         super().__init__()
-        width, self.degrees, self.rows = settings.embedding_size, graph.row_sums(), rows  # each person's, in `users`
-        self.users, self.items = table(int(rows.max()) + 1, width), table(graph.shape[1], width)
-        is_deep = settings.mapping_function == "non_linear"
-        layers = [
-            xavier_linear(*pair, is_deep) for pair in pairwise([width, *settings.mlp_hidden_size * is_deep, width])
-        ]
-        self.mapping = nn.Sequential(*[part for layer in layers for part in (layer, nn.Tanh())][:-1])
+        self.degrees, self.user_numbers = graph.row_sums(), user_numbers  # both by person
+        self.users = table(int(user_numbers.max()) + 1, settings.embedding_size)
+        self.items = table(graph.shape[1], settings.embedding_size)
+        self.mapping = _mapping(settings)
 
     def of(self, people: Tensor | None = None) -> Tensor:
-        return ops.take(self.users, ops.take(self.rows, people))
+        """These people's vectors, or everyone's."""
+        return ops.take(self.users, ops.take(self.user_numbers, people))
 
 
 class EMCDR(CrossDomainEmbeddingModel[EmcdrSettings]):
@@ -72,17 +81,24 @@ class EMCDR(CrossDomainEmbeddingModel[EmcdrSettings]):
     def _factor_loss(self, own: Factors, people: Tensor, rows: Tensor, present: Tensor) -> Tensor:
         users, items = own.of(people), ops.take(own.items, rows)
         positive, negative = ops.dot(users, items.unflatten(0, (2, -1)))
-        is_ranked = self.settings.latent_factor_model == "BPR"
-        errors = F.softplus(negative - positive) if is_ranked else ((positive - 1).square() + negative.square()) / 2
-        reg = self.settings.reg_weight
-        return ops.weighted_mean(errors, present) + (reg * ops.pair_norms(users, items, present) if reg else 0)
+        if self.settings.latent_factor_model == "BPR":
+            errors = F.softplus(negative - positive)
+        else:
+            errors = ((positive - 1).square() + negative.square()) / 2
+        reg_weight = self.settings.reg_weight
+        penalty = reg_weight * ops.pair_norms(users, items, present) if reg_weight else 0
+        return ops.weighted_mean(errors, present) + penalty
+
+    def _mapping_loss(self, own: Factors, other: Factors, people: Tensor) -> Tensor:
+        in_source, in_target = self.source.degrees[people], self.target.degrees[people]
+        is_in_both = (in_source * in_target).sign()
+        weights = is_in_both / (in_source + in_target)  # so that each person counts once an epoch
+        errors = own.mapping(other.of(people).detach()) - own.of(people).detach()
+        return ops.weighted_mean(errors.square().mean(1), weights)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, ...]:
         people = self.batch_people(interaction)
         if self.phase == "factors":
-            batches = zip(self.sides, self.batch_sides(interaction), strict=True)
-            return tuple(self._factor_loss(own, people, *batch) for (own, _), batch in batches)
-        first, second = self.source.degrees[people], self.target.degrees[people]
-        weights = (first * second).sign() / (first + second)  # so that each person counts once an epoch
-        errors = (own.mapping(other.of(people).detach()) - own.of(people).detach() for own, other in self.sides)
-        return tuple(ops.weighted_mean(error.square().mean(1), weights) for error in errors)
+            source, target = self.batch_sides(interaction)
+            return self._factor_loss(self.source, people, *source), self._factor_loss(self.target, people, *target)
+        return tuple(self._mapping_loss(own, other, people) for own, other in self.sides)

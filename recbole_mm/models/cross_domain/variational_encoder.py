@@ -12,7 +12,8 @@ from recbole_mm import ops
 
 Noise = Literal["none", "sampled", "expected"]
 
-_MIN_HALVED_ENTRIES = 1 << 18
+_MIN_HALVED_ENTRIES = 1 << 18  # a smaller table gains nothing from bfloat16
+_SLOPE = 0.1  # of the released code's LeakyReLU
 
 
 class Latent(NamedTuple):
@@ -40,12 +41,12 @@ def cross_entropy(users: Latent, items: Latent, label: int) -> Tensor:
     The score is a sum of many independent terms, and so close to a Gaussian, under which the expectation of a ReLU is
     known. Softplus is a ReLU smoothed by logistic noise, for which Gaussian noise of variance 8 / pi stands in.
     """
-    error = (1 - 2 * label) * ops.dot(users.value, items.value)
+    score = ops.dot(users.value, items.value)
+    error = -score if label else score
     if users.variance is None or items.variance is None:
         return F.softplus(error)
-    variance = ops.dot(users.value.square() + users.variance, items.variance) + ops.dot(
-        items.value.square(), users.variance
-    )
+    from_items = ops.dot(users.value.square() + users.variance, items.variance)
+    variance = from_items + ops.dot(items.value.square(), users.variance)
     deviation = (variance + 8 / math.pi).sqrt()
     z = error / deviation
     return error * torch.special.ndtr(z) + deviation * torch.exp(-z.square() / 2) / math.sqrt(2 * math.pi)
@@ -103,8 +104,8 @@ def _convolve(graph: ops.Graph, x: Tensor, maps: Sequence[nn.Linear], rows: Tens
     """LeakyReLU(A x W + b) for each map. As (A x) W = A (x W), the maps run on the side with fewer rows."""
     if (graph.shape[0] if rows is None else len(rows)) <= len(x):
         gathered = graph.times(x, rows)
-        return [F.leaky_relu_(_mapped(gathered, m.weight, m.bias), 0.1) for m in maps]
-    return [F.leaky_relu_(graph.times(_mapped(x, m.weight), rows).add_(m.bias.to(x.dtype)), 0.1) for m in maps]
+        return [F.leaky_relu_(_mapped(gathered, m.weight, m.bias), _SLOPE) for m in maps]
+    return [F.leaky_relu_(graph.times(_mapped(x, m.weight), rows).add_(m.bias.to(x.dtype)), _SLOPE) for m in maps]
 
 
 class Embedding(nn.Module):

@@ -21,10 +21,16 @@ _IMAGE_AND_TEXT = {"image": 0.1, "text": 0.9}  # FREEDOM's published weights
 class Features(nn.Module):
     """One modality's item vectors, [I, width]. They enter a checkpoint only if they are trained."""
 
+    name: str
+    width: int
     table: Tensor
-    equal_rows: Tensor  # [I], equal numbers for items whose vectors are equal
-    lengths: Tensor  # [I]
-    present: Tensor  # [I], 1 for an item that has a vector and 0 for one that has none
+    """[I, width]. An item without a vector has zeros."""
+    equal_rows: Tensor
+    """[I]: equal numbers for items whose vectors are equal."""
+    lengths: Tensor
+    """[I]: each vector's length."""
+    present: Tensor
+    """[I]: 1 for an item that has a vector, and 0 for one that has none."""
 
     def __init__(self, modality: Modality, trained: bool) -> None:
         super().__init__()
@@ -61,6 +67,9 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
 
     A subclass sets `settings_class`, and gives `forward() -> (users [U, d], items [I, d])` and `calculate_loss`.
     Row 0 of both is RecBole's padding. "Nodes" are the users followed by the items.
+
+    It has `n_users`, `n_items`, the names of its `modalities`, and `interactions`, an `ops.Graph` [U, I] of ones.
+    A batch's fields are named by `USER_ID`, `ITEM_ID` and `NEG_ITEM_ID`.
     """
 
     input_type = InputType.PAIRWISE
@@ -99,7 +108,10 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
         return vectors
 
     def load_features(self, dataset: TrainingData, trained: bool = False, projected: bool = False) -> FeatureList:
-        """With `projected`, only products will read the tables, so large constant ones may be `ops.halved`."""
+        """The `Features` of each modality that has vectors. With `trained`, their tables are parameters.
+
+        Pass `projected` if only `ops.Linear` will read the tables. Large constant ones may then be `ops.halved`.
+        """
         modalities = (dataset.modalities()[name] for name in self.modalities)
         loaded = FeatureList(Features(m, trained) for m in modalities if m.vectors is not None)
         for features in loaded if projected and not trained else ():
@@ -126,6 +138,7 @@ class MultimodalRecommender(EmbeddingModel[S], GeneralRecommender):
         return nn.Parameter(torch.cat(parts))
 
     def split_nodes(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """The users' rows [U, d] and the items' rows [I, d] of a table of nodes."""
         return nodes[: self.n_users], nodes[self.n_users :]
 
     def batch_items(self, interaction: Interaction) -> Tensor:
