@@ -15,6 +15,7 @@ from scipy import stats
 import recbole_mm
 from recbole_mm.comparison import conduct
 from recbole_mm.comparison.finished import domain_names
+from recbole_mm.comparison.report import examples
 from recbole_mm.comparison.report.writing import write_report
 from recbole_mm.config import registry
 from recbole_mm.io.results import doubt_about_epoch
@@ -133,6 +134,13 @@ def test_the_report_shows_users_by_title_and_their_text_stays_text(mixed, shop):
     assert f">{before_test['item_id'].iloc[-1]} &lt;script&gt;alert(1)&lt;/script&gt; &amp; co" in latest
 
 
+def test_the_history_of_a_next_event_reaches_up_to_that_event():
+    events = pd.DataFrame({"item_id": list("abacdef"), "part": [0, 0, 1, 2, 2, 2, 2]})
+    assert examples._history(events, 2, ["c", "e"]) == ["a", "b"]
+    assert examples._history(events, 4, ["e"]) == ["d", "c", "a", "b"]
+    assert examples._history(events, 3, ["e"]) == ["d", "c", "a", "b"]
+
+
 def test_it_shows_whichever_groups_the_runs_have(mixed):
     def with_groups(run, **groups):
         return replace(run, result=run.result | {"test_groups": groups})
@@ -170,6 +178,7 @@ def test_a_model_with_one_validated_epoch_is_doubted_unless_it_is_fitted_in_one_
     result = {"epochs": [{"epoch": 1}, {"epoch": 2, "valid_score": 0.1}], "best_epoch": 2, "trained_parameters": 9}
     assert "more epochs" in doubt_about_epoch(result)
     assert doubt_about_epoch(result | {"trained_parameters": 0}) is None
+    assert doubt_about_epoch(result | {"filled": {"epochs": 2, "eval_step": 2}}) is None  # as the model planned it
 
 
 def test_domains_are_called_by_their_names():

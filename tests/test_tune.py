@@ -176,15 +176,16 @@ def test_ctrl_c_ends_a_run_on_ray_as_any_other_and_frees_the_workers(settings):
         if not has_ended.is_set():
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    handler, has_ended = signal.getsignal(signal.SIGINT), threading.Event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a `Tuner` of an earlier test leaves its own behind
+    has_ended = threading.Event()
     threading.Thread(target=interrupt_after_an_epoch).start()
-    endless = settings | {"epochs": 10**6, "stopping_step": 10**6}
+    long = settings | {"epochs": 1000, "stopping_step": 1000}
     try:
         with pytest.raises(KeyboardInterrupt, match="--resume=run"):
-            recbole_mm.run("VBPR", "planted", config_dict=endless, output_dir="run", ray_address="auto")
+            recbole_mm.run("VBPR", "planted", config_dict=long, output_dir="run", ray_address="auto")
     finally:
         has_ended.set()
-    assert signal.getsignal(signal.SIGINT) is handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert ray.get(ray.remote(num_cpus=1)(lambda: "free").remote(), timeout=120) == "free"
 
 

@@ -74,7 +74,7 @@ class Comparison:
             uses_ray = self.options.ray_address or self.cluster.is_connected
             self.failures |= train_all(jobs, self.datasets, self.cluster if uses_ray else None)
             self.cluster.close()
-            runs = [read_run(job) for job in jobs if job.is_complete]
+            runs = [read_run(job, self.datasets) for job in jobs if job.is_complete]
             if not any(run.study == MAIN_STUDY for run in runs):
                 title, cause = next(iter(self.failures.items()))
                 raise UserError(f"Every run failed. {title}: {cause}")

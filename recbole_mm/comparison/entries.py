@@ -65,7 +65,7 @@ def _settings_of(model: str, models: Sequence[str], given: Mapping[str, Any]) ->
 
 def _check_measure(config: UserConfig) -> None:
     modes = set(config["eval_args"]["mode"].values())
-    if "labeled" in modes or config["eval_type"].name != "RANKING" or not config["eval_step"]:
+    if "labeled" in modes or config["eval_type"].name != "RANKING" or config["eval_step"] == 0:
         raise UserError("Settings metrics, eval_args and eval_step: compare needs ranked lists and validation.")
     if config["source_domain"] and modes != {"full"} and config["protocol"] != "paper":
         raise UserError("Setting protocol: on two domains, only 'paper' gives all models the same sampled candidates.")

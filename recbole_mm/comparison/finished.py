@@ -13,9 +13,10 @@ from recbole_mm.config.merging import Values
 from recbole_mm.config.tunable import own_names, tunable_names
 from recbole_mm.io.domains import MAIN, PAIR
 from recbole_mm.io.files import read_json, read_yaml
+from recbole_mm.runs.conduct import holdouts
 from recbole_mm.tuning.progress import in_words
 from recbole_mm.tuning.search import stored_trials
-from recbole_mm.tuning.shared import shortest_form
+from recbole_mm.tuning.shared import Datasets, shortest_form
 
 # The settings of training that a paper names even where they are defaults.
 _OF_GRADIENT_STEPS = ("learner", "learning_rate", "weight_decay", "train_batch_size", "max_steps_per_epoch")
@@ -70,10 +71,15 @@ def _final_settings(job: Job, changed: Values, result: Mapping[str, Any]) -> Val
     if result["trained_parameters"]:
         names += _OF_GRADIENT_STEPS
     stored = job.folder.read_settings()
-    return {name: stored[name] for name in [*names, *changed] if stored.get(name) is not None}
+    return {name: stored[name] for name in [*names, *result["filled"], *changed] if stored.get(name) is not None}
 
 
-def read_run(job: Job) -> Run:
+def _unsold(job: Job, datasets: Datasets) -> dict[str, list[str]]:
+    tested = datasets.get(job.settings | {"holdout": holdouts(job.settings)[1]})
+    return {job.entry.only_domain or name: domain.unsold().ids for name, domain in tested.domains.items()}
+
+
+def read_run(job: Job, datasets: Datasets) -> Run:
     entry, changed, result = job.entry, _not_default(job.settings), read_json(job.folder.result)
     return Run(
         dataset=entry.dataset,
@@ -89,4 +95,5 @@ def read_run(job: Job) -> Run:
         tuning=_tuning(entry),
         folder=job.folder,
         result=result,
+        unsold=_unsold(job, datasets),
     )

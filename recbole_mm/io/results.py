@@ -21,7 +21,8 @@ def doubt_about_epoch(result: Mapping[str, Any]) -> str | None:
     """What it means if validation chose the first or the last epoch that it saw."""
     validated = [record["epoch"] for record in result.get("epochs", ()) if "valid_score" in record]
     is_fitted_in_one_step = len(validated) == 1 and not result.get("trained_parameters")
-    if not validated or is_fitted_in_one_step:
+    has_its_own_schedule = len(validated) == 1 and {"epochs", "eval_step"} <= set(result.get("filled", ()))
+    if not validated or is_fitted_in_one_step or has_its_own_schedule:
         return None
     if len(validated) == 1:
         return "only the last epoch was validated, so more epochs may do better"

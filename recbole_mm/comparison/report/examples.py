@@ -19,6 +19,7 @@ from recbole_mm.io.layouts import PHASES
 _LENGTH_QUANTILES = (0.25, 0.5, 0.9)
 _SHOWN = 8  # items of a history or a list
 _LONGEST_TITLE = 70
+_UNLISTED = "(an item that the catalogue lacks)"
 
 
 class Item(NamedTuple):
@@ -32,16 +33,31 @@ class Example:
     user: str
     n_items: int  # in the history
     history: list[Item]  # the latest items, latest first
-    taken: list[Item]  # the first ones of the test period
+    taken: list[Item]  # what the lists should have held
     lists: dict[str, list[Item]]  # by the title of a row
 
 
-def _chosen_users(lists: Lists) -> list[int]:
-    """The numbers of a user with a short history, one with a usual and one with a long one."""
-    with_history = np.flatnonzero(lists["users"] > 0)
-    by_length = with_history[np.argsort(lists["history_lengths"][with_history], stable=True)]
-    places = dict.fromkeys(int(share * len(by_length)) for share in _LENGTH_QUANTILES)
-    return [int(lists["users"][by_length[place]]) for place in places] if len(by_length) else []
+def _chosen_queries(lists: Lists) -> list[int]:
+    """The first test list of a user with a short history, of one with a usual history, and of one with a long one."""
+    users, queries = np.unique(lists["users"], return_index=True)
+    queries = queries[users > 0]  # the others have no number in training, and so no id
+    if not len(queries):
+        return []
+    by_length = queries[np.argsort(lists["history_lengths"][queries], stable=True)]
+    return list(dict.fromkeys(int(by_length[int(share * len(by_length))]) for share in _LENGTH_QUANTILES))
+
+
+def _history(events: pd.DataFrame, length: int, taken: list[str]) -> list[str]:
+    """The distinct items that a list was made from, latest first. `length` is the query's in `test_ranks.npz`.
+
+    These are the items before the test period. A list for a next event also had that period's events before that one.
+    """
+    is_test = events["part"] == PHASES.index("test")
+    before, during = events["item_id"][~is_test].tolist(), events["item_id"][is_test].tolist()
+    end = max(0, length - len(set(before)))
+    while 0 < end < len(during) and during[end] not in taken:  # past events that the model could not read
+        end += 1
+    return list(dict.fromkeys(reversed(before + during[:end])))
 
 
 def _item_titles(folder: Path) -> dict[str, str]:
@@ -59,12 +75,19 @@ def _item_titles(folder: Path) -> dict[str, str]:
     return dict(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
+def _ids(run: Run, domain: str) -> dict[str, list[str]]:
+    """The ids of the "users" and the "items", in the order of their numbers."""
+    ids = run.by_domain(read_json(run.folder.ids))[domain]
+    return ids | {"items": ids["items"] + run.unsold[domain]}
+
+
 class _Domain:
-    """Reads the examples of one domain, from runs of one seed."""
+    """Reads the examples of one domain, from runs of one seed. All of them answered the same queries."""
 
     def __init__(self, domain: str, runs: list[Run]) -> None:
         self.lists = {run.title: run.lists()[domain] for run in runs}
-        self.ids = {run.title: run.by_domain(read_json(run.folder.ids))[domain] for run in runs}
+        self.ids = {run.title: _ids(run, domain) for run in runs}
+        self.first = runs[0].title
         about = runs[0].domains[domain]
         self.place = f"{runs[0].dataset}, {about.name}" if about.name else runs[0].dataset
         self.folder, self.titles = about.folder, _item_titles(about.folder)
@@ -75,32 +98,35 @@ class _Domain:
             title = title[:_LONGEST_TITLE] + "\N{HORIZONTAL ELLIPSIS}"
         return Item(title, is_hit)
 
-    def _list(self, row: str, user: str) -> list[Item]:
-        lists, ids = self.lists[row], self.ids[row]
-        query = np.flatnonzero(lists["users"] == ids["users"].index(user))[0]
+    def _list(self, row: str, query: int) -> list[Item]:
+        lists, ids = self.lists[row], self.ids[row]["items"]
         ranked = zip(lists["items"][query, :_SHOWN], lists["hits"][query, :_SHOWN], strict=True)
-        return [self._item(ids["items"][item], bool(is_hit)) for item, is_hit in ranked if item > 0]
+        return [self._item(ids[item], bool(is_hit)) for item, is_hit in ranked if item > 0]
 
-    def _example(self, user: str, events: pd.DataFrame) -> Example:
-        is_test = events["part"] == PHASES.index("test")
-        history = list(dict.fromkeys(events["item_id"][~is_test][::-1]))
-        taken = list(dict.fromkeys(events["item_id"][is_test]))
+    def _events(self, user: str) -> pd.DataFrame:
+        """The user's positive events, in the order of time."""
+        path, positives = (
+            self.folder / f"{self.folder.name}.events.parquet",
+            [("user_id", "=", user), ("weight", ">", 0)],
+        )
+        return pq.read_table(path, columns=["item_id", "part"], filters=positives).to_pandas()
+
+    def _example(self, query: int) -> Example:
+        lists, ids = self.lists[self.first], self.ids[self.first]
+        user, (start, stop) = ids["users"][lists["users"][query]], lists["positive_offsets"][query : query + 2]
+        taken = [ids["items"][item] if item > 0 else _UNLISTED for item in lists["positive_items"][start:stop]]
+        history = _history(self._events(user), lists["history_lengths"][query], taken)
         return Example(
             place=self.place,
             user=user,
             n_items=len(history),
             history=[self._item(item) for item in history[:_SHOWN]],
             taken=[self._item(item) for item in taken[:_SHOWN]],
-            lists={row: self._list(row, user) for row in self.lists},
+            lists={row: self._list(row, query) for row in self.lists},
         )
 
     def examples(self) -> Iterator[Example]:
-        first = next(iter(self.lists))
-        for number in _chosen_users(self.lists[first]):
-            user = self.ids[first]["users"][number]
-            positives = [("user_id", "=", user), ("weight", ">", 0)]
-            path = self.folder / f"{self.folder.name}.events.parquet"
-            yield self._example(user, pq.read_table(path, columns=["item_id", "part"], filters=positives).to_pandas())
+        return map(self._example, _chosen_queries(self.lists[self.first]))
 
 
 def examples(runs: list[Run]) -> Iterator[Example]:

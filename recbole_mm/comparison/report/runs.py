@@ -54,6 +54,7 @@ class Run:
     tuning: Tuning
     folder: RunFolder
     result: Mapping[str, Any]
+    unsold: Mapping[str, list[str]]  # by domain, the ids of the items whose numbers follow those of `ids.json`
     stages: Literal["two stages", "first stage"] | None = None  # None for a model without a second stage
 
     @property

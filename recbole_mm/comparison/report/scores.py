@@ -10,7 +10,7 @@ from recbole_mm.io.domains import MAIN, labelled
 from recbole_mm.io.files import read_json
 
 COVERAGE, POPULAR_SHARE = "coverage", "popular_share"
-MOST_POPULAR = 0.01  # the share of the items that count as the most popular
+MOST_POPULAR = 0.01  # the share of the sold items that count as the most popular
 
 _MEGABYTE = 1e6
 
@@ -35,7 +35,7 @@ def breadth(run: Run) -> dict[str, float]:
     for domain, lists in run.lists().items():
         listed = lists["items"][:, :k]
         listed, users_of_item = listed[listed > 0], lists["item_counts"][1:]  # number 0 is padding
-        n_popular = max(1, round(MOST_POPULAR * len(users_of_item)))
+        n_popular = max(1, round(MOST_POPULAR * np.count_nonzero(users_of_item)))
         most_popular = 1 + np.argsort(-users_of_item, stable=True)[:n_popular]
         found[labelled(domain, f"{COVERAGE}@{k}")] = len(np.unique(listed)) / len(users_of_item)
         found[labelled(domain, f"{POPULAR_SHARE}@{k}")] = float(np.isin(listed, most_popular).mean())
