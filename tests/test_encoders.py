@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import recbole_mm
 from recbole_mm import UserError
+from recbole_mm.io.files import read_yaml
 from recbole_mm.preparation import encoders
 from recbole_mm.preparation.importers import images
 
@@ -172,6 +173,27 @@ def test_items_after_the_cut_share_no_batch_with_those_of_training(monkeypatch):
     assert [len(text.split()) for text in blocks[1]] == [4, 3, 2, 1] and [path.stem for path in blocks[3]] == ITEMS[:4]
     expected = encoders.encode_images([Path("pictures/000.png")], "vision", CPU, 1)
     np.testing.assert_allclose(prepared_vectors(Path("dataset/shop"), "image", ITEMS)[:1], expected, atol=1e-5)
+
+
+def test_overwriting_encodes_only_what_has_changed(monkeypatch):
+    paths = pictures(20)
+    items = pd.DataFrame({"item": ITEMS, "title": ["red " * (number + 1) for number in range(20)]})
+    options = {"images": "pictures", "image_encoder": vision_model(), "text_encoder": text_model(), "overwrite": True}
+    config = Path("dataset/shop/shop.yaml")
+    prepare(items=items, **options)
+    spaces, before = read_yaml(config)["about"]["spaces"], prepared_vectors(config.parent, "image", ITEMS)
+
+    items.loc[3, "title"] = "blue"
+    Image.new("RGB", (9, 9), "red").save(paths[5])
+    blocks, cached = [], encoders.cached
+    monkeypatch.setattr(encoders, "cached", lambda *given: blocks.append(given[1][1:]) or cached(*given))
+    prepare(items=items, **options)
+    assert blocks == [("blue",), (paths[5],)] and read_yaml(config)["about"]["spaces"] == spaces
+    assert np.flatnonzero((prepared_vectors(config.parent, "image", ITEMS) != before).any(axis=1)).tolist() == [5]
+
+    prepare(items=items, **options | {"image_encoder": vision_model("other", "clip")})
+    changed = read_yaml(config)["about"]["spaces"]
+    assert changed["text"] == spaces["text"] and changed["image"] != spaces["image"]
 
 
 def test_new_rows_and_pictures_are_encoded_as_prepare_encoded_the_rest(monkeypatch):
