@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_mm.cli.command import Command, add_dataset_arguments, config_files
-from recbole_mm.cli.tables import result_table
+from recbole_mm.cli.tables import closing_words
 from recbole_mm.errors import UserError
 from recbole_mm.io.shipped import shipped_models
 
@@ -57,7 +57,7 @@ def _run(arguments: Namespace) -> None:
         for note in getattr(error, "__notes__", [])[-1:]:
             print(note, file=sys.stderr)
         raise
-    print(f"\n{result_table(result)}\nRun folder: {result['output_dir']}")
+    print(f"\n{closing_words(result)}")
 
 
 def _add_check_arguments(parser: ArgumentParser) -> None:

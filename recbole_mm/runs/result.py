@@ -48,6 +48,7 @@ def trained(trainer: Trainer, data: Data, manifest: Mapping[str, Any], seconds: 
         "stopped_early": progress.stopped,
         "chosen": progress.chosen,
         "filled": manifest["filled"],
+        "servable": manifest["servable"],
         "data": data.dataset.counts(),
         "best_valid_score": trainer.best_valid_score if progress.best_valid_result else None,
         "valid_score_bigger": config["valid_metric_bigger"],
