@@ -13,6 +13,7 @@ from servers import ask, metrics, running, wait_for, wait_until
 
 from recbole_mm import manage_runs
 from recbole_mm.cli import main
+from recbole_mm.io.run_folder import RunFolder
 
 PAGE = (Path(__file__).parents[1] / "docs/operating.md").read_text("utf-8")
 TOKEN = "sixteen-letters-or-more"
@@ -56,8 +57,10 @@ def files_that_name(person, folder):
 def test_the_page_on_operating_works_as_it_says(capsys, tmp_path):
     log = planted.log()
     planted.products().rename(columns={"sku": "item_id"}).to_csv("products.csv", index=False)
-    (nightly,) = commands("The nightly job")
+    first_night, nightly = commands("The nightly job")
+    sunday = night(log[:-50], first_night)
     monday = night(log, nightly)
+    assert sunday in RunFolder(f"live/{monday}").read_manifest()["update"]["earlier_run"]
     flags = re.findall(r"ExecStart=\S+ serve (.*)", PAGE)[0].split()
     with running(flags, RECBOLE_MM_TOKEN=TOKEN) as (port, _):
         answers = {user: ask(port, "recommend", {"user": user}, **BEARER)[1] for user in ("u1", PERSON)}

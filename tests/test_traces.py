@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import planted
 import pytest
 from servers import ask, metrics, running, wait_until
 
@@ -111,6 +112,18 @@ def test_an_item_counts_if_the_same_user_takes_it_in_the_hours_after_the_answer(
     assert all(
         text in printed for text in ("50.00%", "b minus a", "1 answers name no user", "1 answers whose 24 hours")
     )
+
+
+def test_the_target_events_count_unless_others_are_named():
+    log = planted.log().assign(event=["view", "view", "purchase"] * 1000)
+    recbole_mm.prepare(log, "shop", target_events=["purchase"])
+    run = recbole_mm.run("RecentPop", "shop", config_dict={"holdout": "none"})["output_dir"]
+    write_trace(("a", "ann", "i1 i2 i3 i4", 0))
+    later = [("i1", 60, "view"), ("i2", 60, "view"), ("i3", 60, "Purchase"), ("i4", 200_000, "view")]
+    rows = [("ann", item, int(NOON) + seconds, kind) for item, seconds, kind in later]
+    pd.DataFrame(rows, columns=log.columns).to_csv("later.csv", index=False)
+    found = [recbole_mm.outcomes("trace.jsonl", "later.csv", run, events=events) for events in (None, "view")]
+    assert [each.groups[0].item_rate.value for each in found] == [0.25, 0.5]
 
 
 def test_an_export_in_local_time_is_shifted(shop_runs):
