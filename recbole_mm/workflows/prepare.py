@@ -23,11 +23,11 @@ from recbole_mm.preparation.formats.opener import Opener
 from recbole_mm.preparation.guests import settle_guests
 from recbole_mm.preparation.importers.event_tables import Reading
 from recbole_mm.preparation.importers.item_rows import ItemTables
-from recbole_mm.preparation.log import split_log
 from recbole_mm.preparation.modalities import Encoded, Encoding
 from recbole_mm.preparation.options import Options
 from recbole_mm.preparation.replacing import check_replaceable, keep_settings
 from recbole_mm.preparation.spaces import Earlier
+from recbole_mm.preparation.splitting.log import split_log
 from recbole_mm.preparation.summary import Counts, Coverage, Domain, Summary
 from recbole_mm.preparation.weights import target_kinds, weigh_log
 

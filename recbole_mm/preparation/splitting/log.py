@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from recbole_mm.errors import UserError
-from recbole_mm.preparation import filters, splits
+from recbole_mm.preparation import filters
 from recbole_mm.preparation.guests import crawlers_rows
 from recbole_mm.preparation.importers.roles import ROW
 from recbole_mm.preparation.importers.times import in_seconds, spelt
 from recbole_mm.preparation.options import Options, Split
+from recbole_mm.preparation.splitting import splits
 from recbole_mm.preparation.summary import Summary
 
 _PAIR_COLUMNS = ("user", "item", "domain", "rating", "time", "part")

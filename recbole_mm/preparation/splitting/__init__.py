@@ -1,0 +1,1 @@
+"""Splitting a log into training, validation and test."""
