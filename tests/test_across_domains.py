@@ -69,13 +69,14 @@ def test_the_target_answers_for_a_user_and_a_history_of_the_source_alone(pair, m
     settings = pair | QUICK | more.get(model, {}) | {"holdout": "none", "eval_step": 0}
     recbole_mm.run(model, config_dict=settings, output_dir="run")
     run = Recommender("run")
-    visitors = run.recommend([f"u{n}" for n in range(40)], 5, with_="reason")
+    visitors = run.recommend([f"u{n}" for n in range(40)], 5)
     histories = run.recommend(k=5, history={f"u{c}": [f"b{c + 4 * n}" for n in range(6)] for c in range(4)})
     assert (set(visitors.basis), set(histories.basis), histories.skipped) == ({"user"}, {"history"}, [])
     for lists in (visitors, histories):
         assert all(row[2].startswith("f") for row in lists)
         assert np.mean([cluster(row[0]) == cluster(row[2]) for row in lists]) > 0.8
-    assert any("source/b" in row[-1] for row in visitors)
+    explained = run.recommend(k=5, history=["b1", "b2"], with_="reason")
+    assert any(row[-1] == f"because of source/b{cluster(row[2])}" for row in explained)
     assert len(run.recommend(k=1)) == 160
 
 

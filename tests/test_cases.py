@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from catalogue import contents
+from visits import small_scorer_steps
 
 from recbole_mm.cli import main
 
@@ -30,7 +31,8 @@ def mm(request, capsys, caplog):
 
     def mm(command, fails=False):
         caplog.clear()
-        code, said = main(shlex.split(command)), "".join(capsys.readouterr())
+        with small_scorer_steps():
+            code, said = main(shlex.split(command)), "".join(capsys.readouterr())
         assert code == int(fails), said
         return said + caplog.text
 
@@ -89,7 +91,7 @@ def test_data_path_empty(mm):
 
 def test_deploy_from_config(mm):
     mm(SHOP)
-    mm("--model=MMBlend --dataset=shop --topk=5 --output_dir=run")
+    mm("--model=MMBlend --dataset=shop --topk=5 --first_stage=graph --output_dir=run")  # whose epochs are a limit
     mm("--config_files=run/config.yaml --holdout=none --output_dir=live")
     assert Path("live/pilot").is_dir() and len(result("live")["epochs"]) < 200
     mm("--config_files=live/config.yaml --output_dir=again")

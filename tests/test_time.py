@@ -5,6 +5,7 @@ import pandas as pd
 import planted
 import pytest
 import torch
+from visits import small_scorer_steps
 
 import recbole_mm
 from recbole_mm import Recommender, UserError
@@ -25,7 +26,8 @@ def prepare(log, name="shop", items=None, **options):
 
 
 def run(model, dataset="shop", **settings):
-    return recbole_mm.run(model, dataset, config_dict=QUICK | (SHORT if model in SEQUENTIAL else {}) | settings)
+    with small_scorer_steps():
+        return recbole_mm.run(model, dataset, config_dict=QUICK | (SHORT if model in SEQUENTIAL else {}) | settings)
 
 
 def weights(path):
@@ -67,7 +69,9 @@ def scored(lists, wanted):
     return {"recall@5": recall, "ndcg@5": (gains.reindex(sizes.index, fill_value=0) / best).mean()}
 
 
-@pytest.mark.parametrize("model", ["MMBlend", "FREEDOM", "OwnItems", "SparseEASE", "ALS", "SASRec"])
+@pytest.mark.parametrize(
+    "model", ["MMBlend", "FREEDOM", "OwnItems", "SparseEASE", "ALS", "SASRec", "RecentlyTaken", "WhatFollows"]
+)
 def test_each_group_is_the_score_of_the_lists_that_serving_gives(model):
     events = prepare(planted.log())[["user_id", "item_id", "part"]]
     result = run(model)
