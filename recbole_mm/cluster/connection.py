@@ -20,6 +20,8 @@ from recbole_mm.tuning.options import SearchOptions
 
 LOOPBACK = "127.0.0.1"
 
+_ROUNDING = 1e-9  # so that a GPU has room for ten shares of 0.1
+
 
 @contextmanager
 def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
@@ -90,16 +92,21 @@ class Share:
 def divide(nodes: Sequence[dict[str, float]], jobs: int, cpus: int | None, gpus: float) -> Share:
     """Run as many jobs at once as fit, then give each as many cores as that leaves."""
 
-    def places(each: int) -> int:
-        return sum(
-            int(min(node.get("CPU", 0) / each, node.get("GPU", 0) / gpus if gpus else jobs) + 1e-9) for node in nodes
-        )
+    def places_on(node: dict[str, float], cores_each: int) -> int:
+        by_cores = node.get("CPU", 0) / cores_each
+        by_gpus = node.get("GPU", 0) / gpus if gpus else jobs
+        return int(min(by_cores, by_gpus) + _ROUNDING)
+
+    def places(cores_each: int) -> int:
+        return sum(places_on(node, cores_each) for node in nodes)
 
     at_once = min(jobs, places(cpus or 1))
     if not at_once:
         raise UserError(f"No Ray node has cpus_per_trial={cpus or 1} and gpus_per_trial={gpus:g}.")
-    largest = int(max(node.get("CPU", 0) for node in nodes))
-    return Share(cpus or next(each for each in range(largest, 0, -1) if places(each) >= at_once), gpus, at_once)
+    if cpus is None:
+        largest = int(max(node.get("CPU", 0) for node in nodes))
+        cpus = max(cores for cores in range(1, largest + 1) if places(cores) >= at_once)
+    return Share(cpus, gpus, at_once)
 
 
 def on_node(node_id: str, function: Any) -> Any:
@@ -198,10 +205,13 @@ class Cluster(ExitStack):
 
     def n_places(self, use_gpu: bool) -> int:
         """The cluster's GPUs if they are to be used, or else its nodes that have cores."""
-        nodes, gpus = [node["Resources"] for node in self.connect()._nodes()], self.share(1, use_gpu).gpus
-        return int(sum(node.get("GPU", 0) if gpus else node.get("CPU", 0) > 0 for node in nodes))
+        nodes = [node["Resources"] for node in self.connect()._nodes()]
+        if self.share(1, use_gpu).gpus:
+            return int(sum(node.get("GPU", 0) for node in nodes))
+        return sum(node.get("CPU", 0) > 0 for node in nodes)
 
     def share(self, jobs: int, use_gpu: bool) -> Share:
+        """What each of so many jobs gets."""
         nodes = [node["Resources"] for node in self.connect()._nodes()]
         has_gpus = torch.backends.cuda.is_built() and any(node.get("GPU") for node in nodes)
         gpus = float(has_gpus) if self.gpus is None else self.gpus

@@ -24,6 +24,8 @@ from recbole_mm.tuning.search import Search, Trial
 from recbole_mm.tuning.shared import OF_CONTENT, Datasets
 
 _REDUCTION = 3  # ASHA lets the best third go on, after grace_epochs and at each tripling of that
+_RUNGS = 10  # such triplings, which is more than any run reaches
+_BAYES_ROUNDS = 4  # TPE learns only from trials that have ended, so at most a quarter of all run at once
 
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints even when it is told to be silent
@@ -98,7 +100,8 @@ class _Recorder(tune.Callback):
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         ours = self._ours(trial)
-        ours.status = "stopped" if ours.status == "unfinished" else ours.status
+        if ours.status == "unfinished":  # it did not end by itself, so ASHA has ended it
+            ours.status = "stopped"
         self.search.end(ours)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -113,7 +116,15 @@ def _scheduler(search: Search) -> ASHAScheduler | None:
     if not grace:
         return None
     mode = "max" if search.sign > 0 else "min"
-    asha: Any = ASHAScheduler("epoch", "score", mode, grace * _REDUCTION**10, grace, _REDUCTION, stop_last_trials=False)
+    asha: Any = ASHAScheduler(
+        time_attr="epoch",
+        metric="score",
+        mode=mode,
+        max_t=grace * _REDUCTION**_RUNGS,
+        grace_period=grace,
+        reduction_factor=_REDUCTION,
+        stop_last_trials=False,
+    )
     for trial in search.trials:
         if trial.status in ("finished", "stopped"):
             asha.on_trial_add(None, earlier := SimpleNamespace(trial_id=trial.number))
@@ -123,6 +134,7 @@ def _scheduler(search: Search) -> ASHAScheduler | None:
 
 
 def _datasets(search: Search, datasets: Datasets) -> dict[str, Domains]:
+    """The dataset under each choice of content that the space offers."""
     variants = [search.settings]
     for name, values in search.plan.space.ranges.items():
         if name in OF_CONTENT:
@@ -133,7 +145,8 @@ def _datasets(search: Search, datasets: Datasets) -> dict[str, Domains]:
 def run_trials(search: Search, datasets: Datasets, cluster: Cluster) -> None:
     """Run the trials that remain."""
     settings, is_sequential = search.settings, search.plan.method == "bayes"
-    share = cluster.share(max(1, search.remaining // 4) if is_sequential else search.remaining, settings["use_gpu"])
+    most_at_once = max(1, search.remaining // _BAYES_ROUNDS) if is_sequential else search.remaining
+    share = cluster.share(most_at_once, settings["use_gpu"])
     progress.info(
         "Tuning %s by %s search. Trials to run: %d, at once: %d, threads each: %d",
         *(settings["model"], search.plan.method, search.remaining, share.at_once, share.cpus),

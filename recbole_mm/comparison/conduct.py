@@ -90,8 +90,8 @@ class Comparison:
     def _rehearse(self) -> None:
         """Meet every refusal now, and not after hours of training other models."""
         entries = [change.of(contender.entry) for contender in self.contenders for change in contender.changes]
-        distinct = {digest(entry.settings): entry for entry in reversed(entries)}
-        for entry in reversed(distinct.values()):
+        distinct = {digest(entry.settings): entry for entry in entries}
+        for entry in distinct.values():
             if not self._has_run(entry):
                 try:
                     rehearse(entry.settings, self.datasets, trains_here=self.cluster.is_private)

@@ -15,11 +15,14 @@ from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.files import comma_list, read_yaml
 
 
-def _by_name(value: Any) -> Any:
-    names = comma_list(value) if isinstance(value, str) else value
+def _by_name(datasets: Any) -> Any:
+    """Each dataset with its own settings. What has no such form is left for pydantic to refuse."""
+    if isinstance(datasets, dict):
+        return {str(name): own or {} for name, own in datasets.items()}
+    names = comma_list(datasets) if isinstance(datasets, str) else datasets
     if isinstance(names, list | tuple) and len(set(map(str, names))) == len(names):
         return {str(name): {} for name in names}
-    return {str(name): own or {} for name, own in value.items()} if isinstance(value, dict) else value
+    return datasets
 
 
 class Experiment(BaseModel):
@@ -45,7 +48,8 @@ class Experiment(BaseModel):
         is_file = isinstance(source, str | Path)
         content = read_yaml(Path(source)) if isinstance(source, str | Path) else dict(source or {})
         where = f"{source}: " if is_file else ""
-        for name in content.keys() - cls.model_fields.keys():
+        if unknown := [name for name in content if name not in cls.model_fields]:
+            name = unknown[0]
             raise UserError(
                 f"{where}there is no key {name!r}.{suggestion(str(name), cls.model_fields)} A run's settings go under "
                 f"`settings`. The keys: {listing(cls.model_fields, 20)}."
@@ -78,8 +82,9 @@ class Experiment(BaseModel):
                 raise UserError(f"{name}={','.join(map(str, values))}: name one or more, each once.")
         if not all(isinstance(seed, int) and 0 <= seed < 2**32 for seed in self.seeds):
             raise UserError(f"seeds={','.join(map(str, self.seeds))}: a seed is a whole number from 0 to 2^32 - 1.")
-        for name in self.settings.keys() & {"model", "seed"}:
-            raise UserError(f"compare takes {name}s, not {name}.")
+        for name in ("model", "seed"):
+            if name in self.settings:
+                raise UserError(f"compare takes {name}s, not {name}.")
         for study in (*self.variants.values(), *self.sensitivity):
             study.setdefault("model", self.reference)
             if study["model"] not in self.models:

@@ -33,9 +33,11 @@ class Change:
 def _own(entry: Entry, study: Values, where: str) -> Values:
     """A study's settings, which must leave the split and the measure alone."""
     model, names = entry.settings["model"], tunable_names(entry.settings["model"]) - {"seed"}
-    for name in study.keys() - names - {"model"}:
-        raise UserError(f"{where}: {name!r} is no setting of {model} or of its training.{suggestion(name, names)}")
-    return {name: value for name, value in study.items() if name != "model"}
+    settings = {name: value for name, value in study.items() if name != "model"}
+    for name in settings:
+        if name not in names:
+            raise UserError(f"{where}: {name!r} is no setting of {model} or of its training.{suggestion(name, names)}")
+    return settings
 
 
 def _ablations(entry: Entry, datasets: Datasets) -> Iterator[Change]:

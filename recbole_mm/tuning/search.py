@@ -25,6 +25,7 @@ FORMAT = 2
 METHODS = ("grid", "random", "bayes")
 
 _DEFAULT_SAMPLES = 20
+_FEWEST_RANDOM, _MOST_RANDOM = 3, 20  # trials before TPE proposes any; between these, a quarter of all
 
 
 @dataclass
@@ -54,7 +55,8 @@ class Plan:
     @classmethod
     def create(cls, space: Space, options: SearchOptions) -> "Plan":
         method, num_samples, grace_epochs = options.search, options.num_samples, options.grace_epochs
-        method = method or ("grid" if num_samples is None and space.size < math.inf else "random")
+        if method is None:
+            method = "grid" if num_samples is None and space.size < math.inf else "random"
         if method not in METHODS:
             raise UserError(f"There is no search {method!r}.{suggestion(method, METHODS)} Known: {listing(METHODS)}.")
         if method == "grid" and space.size > MAX_TRIALS:
@@ -111,7 +113,7 @@ class Search:
         claim(folder / "search.json", self.identity(settings, plan, datasets) | {"the release": __version__})
         (folder / "trials").mkdir(exist_ok=True)
         self.trials = stored_trials(folder)
-        self._again = [trial for trial in self.trials if trial.status in ("unfinished", "crashed")]
+        self._interrupted = [trial for trial in self.trials if trial.status in ("unfinished", "crashed")]
 
     @staticmethod
     def identity(settings: Values, plan: Plan, datasets: Datasets) -> dict[str, Any]:
@@ -124,25 +126,26 @@ class Search:
 
     @property
     def remaining(self) -> int:
-        return len(self._again) + max(0, self.plan.n_trials - len(self.trials))
+        return len(self._interrupted) + max(0, self.plan.n_trials - len(self.trials))
 
     def run_folder(self, trial: Trial) -> Path:
         return self.folder / "trials" / f"{trial.number:05d}"
 
     def next_trial(self) -> Trial:
         """One that was interrupted, or else a new one."""
-        if self._again:
-            trial = self._again.pop(0)
+        if self._interrupted:
+            trial = self._interrupted.pop(0)
             trial.status, trial.error = "unfinished", ""
         else:
-            self.trials.append(trial := Trial(len(self.trials) + 1, self._next_point()))
+            trial = Trial(len(self.trials) + 1, self._next_point())
+            self.trials.append(trial)
         self.save(trial)
         return trial
 
     def _next_point(self) -> Point:
         space, tried = self.plan.space, [trial.params for trial in self.trials]
         untuned = {name: self.settings[name] for name in space.ranges}
-        if not tried and untuned in space:
+        if not tried and untuned in space:  # encoding and decoding gives each value the type of its option
             return {name: values.decode(values.encode(untuned[name])) for name, values in space.ranges.items()}
         if self.plan.method == "grid":
             return space.next_on_grid(tried)
@@ -151,7 +154,7 @@ class Search:
     def _losses(self) -> list[tuple[Point, float]]:
         """What TPE learns from, once a quarter of the trials have ended. A failed trial counts as the worst."""
         losses = [(trial.params, self._loss(trial)) for trial in self.trials if trial.status in ("finished", "stopped")]
-        if len(losses) < min(max(3, self.plan.n_trials // 4), 20):
+        if len(losses) < min(max(_FEWEST_RANDOM, self.plan.n_trials // 4), _MOST_RANDOM):
             return []
         worst = max(loss for _, loss in losses)
         return losses + [(trial.params, worst + 1) for trial in self.trials if trial.status == "failed"]
@@ -160,7 +163,7 @@ class Search:
         return math.inf if trial.valid_score is None else -self.sign * trial.valid_score
 
     def leader(self) -> Trial | None:
-        """The best on validation among the trials that ran to their end. Of equals, the first."""
+        """The best on validation. One that ASHA stopped leads only if none has finished. Of equals, the first leads."""
         ended = [trial for trial in self.trials if trial.status in ("finished", "stopped")]
         return min(ended, key=lambda trial: (trial.status == "stopped", self._loss(trial)), default=None)
 

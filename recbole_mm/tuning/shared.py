@@ -27,19 +27,20 @@ def data_settings(settings: Values) -> Values:
 
 def shortest_form(settings: Values, kept: Iterable[str] = ()) -> Values:
     """The model, the dataset, the `kept` settings, and as few others as give the same run."""
-    is_bundled = Path(settings["data_path"]).is_relative_to(registry.RECBOLE)
-    short = {
-        name: settings[name]
-        for name in ("model", "dataset", *PATHS[is_bundled:], *kept)
-        if settings[name] or name in kept
-    }
+    is_bundled = Path(settings["data_path"]).is_relative_to(registry.RECBOLE)  # that path differs between machines
+    paths = [name for name in PATHS if settings[name] and not (name == "data_path" and is_bundled)]
+    short = {name: settings[name] for name in ("model", "dataset", *paths, *kept)}
     with silenced():
         while True:  # one setting can change another's default
             implied = stored_settings(UserConfig(config_dict=short))
-            others = {k: v for k, v in essential(settings).items() if k not in short and v != implied.get(k)}
-            if not others:
+            missing = {
+                name: value
+                for name, value in essential(settings).items()
+                if name not in short and value != implied.get(name)
+            }
+            if not missing:
                 return short
-            short |= others
+            short |= missing
 
 
 class Datasets:
@@ -59,7 +60,7 @@ class Datasets:
             dataset = open_dataset(config or restore_config(settings))
             if settings["holdout"] == "both" and not all(map(len, dataset.build())):
                 raise UserError("Settings eval_args and holdout must leave a validation split and a test split.")
-            for part in dataset.domains.values():
+            for part in dataset.domains.values():  # read now what a worker on another node would need files for
                 part.seen()
                 part.for_serving()
             self._read[key] = dataset

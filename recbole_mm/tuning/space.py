@@ -22,7 +22,9 @@ Point = dict[str, Any]
 MAX_TRIALS = 10_000
 
 _NUMBERS = {"uniform": "LOW,HIGH", "loguniform": "LOW,HIGH", "quniform": "LOW,HIGH,STEP"}
-_MODEL_DRAWS = 10  # how often the model may propose a point that was tried, before chance takes over
+_LARGEST_LOGARITHM = 700  # of a float
+_ROUNDING = 1e-9  # keeps a bound that lies halfway between two steps from gaining one by a rounding error
+_TPE_DRAWS = 10  # how often TPE may propose a point that was tried, before chance takes over
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class Range:
 
     @classmethod
     def parse(cls, text: str, where: str) -> "Range":
+        """From text such as "choice [1, 2]" or "uniform 0,1". `where` names its place for an error."""
         kind, *rest = str(text).split(maxsplit=1) or [""]
         if kind == "choice":
             given = parse_value("".join(rest))
@@ -47,7 +50,7 @@ class Range:
             raise UserError(f"{where}: {kind!r} is none of {listing(['choice', *_NUMBERS])}.")
         match kind, parse_value(f"[{''.join(rest)}]"):
             case "uniform" | "loguniform", [int() | float() as low, int() | float() as high] as numbers:
-                fits = -math.inf < low < high < (700 if kind == "loguniform" else math.inf)
+                fits = -math.inf < low < high < (_LARGEST_LOGARITHM if kind == "loguniform" else math.inf)
             case "quniform", [int() | float() as low, int() | float() as high, int() | float() as step] as numbers:
                 fits = -math.inf < low < high < math.inf and 0 < step < math.inf
             case _:
@@ -61,7 +64,8 @@ class Range:
     def _steps(self) -> range:
         """The multiples of its step to which a `quniform` can round."""
         low, high, step = self.arguments
-        return range(math.floor(low / step + 0.5 + 1e-9), math.ceil(high / step - 0.5 - 1e-9) + 1)
+        first, last = math.floor(low / step + 0.5 + _ROUNDING), math.ceil(high / step - 0.5 - _ROUNDING)
+        return range(first, last + 1)
 
     @property
     def size(self) -> float:
@@ -133,7 +137,7 @@ class Space:
     def draw(self, tried: Sequence[Point], seed: int, losses: Sequence[tuple[Point, float]] = ()) -> Point:
         """An untried point: by TPE if there are `losses` to learn from, and else at random."""
         random = np.random.default_rng([seed, len(tried)])
-        for _ in range(_MODEL_DRAWS if losses else 0):
+        for _ in range(_TPE_DRAWS if losses else 0):
             if (point := self._proposed(losses, int(random.integers(2**31)))) not in tried:
                 return point
         while True:
