@@ -8,6 +8,7 @@ from typing import Any
 import ray
 import ray.train
 from ray.train.v2.api.callback import UserCallback
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from recbole_mm.cluster.connection import Share
@@ -47,12 +48,12 @@ class _LossNotice(UserCallback):
 def run_group(task: Callable[[], None], count: int, share: Share, tell: Callable[[str], None]) -> None:
     """Run `task` on `count` workers at once. `tell` takes a warning for the user, in another process."""
     resources = {"CPU": share.cpus, "GPU": 1} if share.gpus else {"CPU": share.cpus}
-    scaling = ray.train.ScalingConfig(num_workers=count, use_gpu=bool(share.gpus), resources_per_worker=resources)
-    limits = ray.train.FailureConfig(
+    scaling = ScalingConfig(num_workers=count, use_gpu=bool(share.gpus), resources_per_worker=resources)
+    limits = FailureConfig(
         max_failures=_RESTARTS, max_preemption_failures=_RESTARTS, controller_failure_limit=_RESTARTS
     )
     with TemporaryDirectory() as scratch:
-        run = ray.train.RunConfig(storage_path=scratch, failure_config=limits, callbacks=[_LossNotice(tell)])
+        run = RunConfig(storage_path=scratch, failure_config=limits, callbacks=[_LossNotice(tell)])
         try:
             _InterruptibleTrainer(lambda: task(), scaling_config=scaling, run_config=run).fit()
         except ray.train.TrainingFailedError as error:
