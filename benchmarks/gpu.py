@@ -30,6 +30,8 @@ def time_models(shape):
         os.environ["RECBOLE_MM_CACHE"] = scratch
         shapes.write(shape, Path(scratch), None)
         for name in (name for name in shipped_models() if not model_class(name).has_closed_form()):
+            if model_class(name).is_sequential:  # the shapes have no order
+                continue
             dataset = f"{shape}_odd" if model_class(name).is_cross_domain else shape
             settings = {"data_path": scratch, "epochs": 2, "state": "error", "show_progress": False}
             result = recbole_mm.run(name, dataset, config_dict=settings, output_dir=Path(scratch, name))

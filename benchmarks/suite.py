@@ -126,7 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sports", type=Path, default="dataset/sports", help="the folder of Amazon Sports")
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
-    parser.add_argument("--models", nargs="*", default=shipped_models())
+    parser.add_argument("--models", nargs="*", default=[name for name in shipped_models() if name not in NEED_ORDER])
     parser.add_argument("--doors", nargs="+", choices=DOORS, default=DOORS)
     parser.add_argument("--epochs", type=int, default=2, help="of which the faster one is reported")
     arguments = parser.parse_args()

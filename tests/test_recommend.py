@@ -35,7 +35,7 @@ QUICK = {"use_gpu": False, "epochs": 12, "learning_rate": 0.02, "train_batch_siz
 SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 1, "epochs": 20, "learning_rate": 0.01}}
 FULL = {"metrics": ["Recall"], "topk": [10], "valid_metric": None, "eval_args": {"mode": "full"}}
 TIED = ("RecentPop", "OwnItems")  # without times many items share a score, and their order is open
-NEED_ORDER = ("RecentlyTaken", "WhatFollows")  # test_time checks their lists on a log
+NEED_ORDER = ("RecentlyTaken", "WhatFollows", "SASRec", "BSARec")  # test_time checks their lists on a log
 ODD = ["=1+1", "@SUM(A1)", "+x", "-y", "-5", "007", "NA", "a,b", 'say "hi"', "né", "x\u202ey"]
 
 

@@ -41,7 +41,7 @@ def check_requests(run, requests):
     recommender = recbole_mm.Recommender(run)
     for title, request in requests.items():
         asked = recommender.with_items(request["new_items"]) if "new_items" in request else recommender
-        if recommender.model == "SASRec" and {"history", "histories"} & request["options"].keys():
+        if recommender.model.endswith("SASRec") and {"history", "histories"} & request["options"].keys():
             with pytest.raises(recbole_mm.UserError, match="its own users only"):  # the release ignored their order
                 getattr(asked, request["method"])(**request["options"])
             continue

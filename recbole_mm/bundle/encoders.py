@@ -91,11 +91,11 @@ class ModelEncoder:
     """The model's own network, which needs torch. So it is there while the model is evaluated, and is not stored."""
 
     items: np.ndarray  # [I, d]
-    network: Callable[[Histories], np.ndarray] | None = None
+    network: Callable[[Histories, np.ndarray], np.ndarray] | None = None  # of histories, and their users' numbers
 
     def __call__(self, people: People, stored: np.ndarray) -> np.ndarray:
         assert self.network is not None
-        return self.network(people.histories)
+        return self.network(people.histories, people.numbers)
 
 
 Encoder = SumEncoder | SequenceEncoder | ModelEncoder

@@ -2,7 +2,7 @@
 
 import random
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import mkdtemp
@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 
+from recbole_mm.bundle.store import domains_in
 from recbole_mm.checks import planted
+from recbole_mm.checks.bench import QUICK as QUICK
+from recbole_mm.checks.bench import Bench, require
 from recbole_mm.checks.devices import PRETENDED, NoWaiting, PretendedGpu
-from recbole_mm.config import registry
-from recbole_mm.config.entry import UserConfig
-from recbole_mm.config.layers import RunConfig
 from recbole_mm.datasets.dataset import Dataset
 from recbole_mm.datasets.domain_loaders import scored_domains
 from recbole_mm.io.domains import PAIR
@@ -24,41 +24,18 @@ from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.completeness import check_loss
 from recbole_mm.models.contract import Model
 from recbole_mm.runs.conduct import train
-from recbole_mm.runs.reopening import reopened, stored_config
+from recbole_mm.runs.reopening import stored_config
+from recbole_mm.serving.recommender import Recommender
 from recbole_mm.training.experiment import Data, build_model, load_data
 from recbole_mm.training.trainer import create_trainer
 
 CHANCE = 20 / 92  # Recall@20 of a random order
-QUICK = {"epochs": 6, "learning_rate": 0.02, "train_batch_size": 256, "metrics": ["Recall"], "topk": [20]}
-QUICK |= {"eval_args": {"mode": "full"}, "show_progress": False, "second_stage": False, "state": "error"}
-
-
-class Bench:
-    """One model with its settings, and planted datasets in a scratch folder."""
-
-    def __init__(self, name: str, scratch: Path, settings: Mapping[str, Any]) -> None:
-        self.name, self.kind, self.scratch, self.settings = name, registry.model_class(name), scratch, settings
-        self.root, self.dataset = scratch / "data", "a_b" if self.kind.is_cross_domain else "planted"
-        for write in (planted.atomic, planted.mmrec, planted.disencdr):
-            write(self.root)
-
-    def config(self, dataset: str | None = None, **settings: Any) -> RunConfig:
-        chosen = {**QUICK, "data_path": str(self.root), **self.settings, **settings}
-        return UserConfig(self.name, dataset or self.dataset, config_dict=chosen)
-
-    def built(self, **settings: Any) -> tuple[Data, Model]:
-        config = self.config(**settings)
-        return (data := load_data(config)), build_model(config, data)
-
-    def trained(self, **settings: Any) -> tuple[dict[str, Any], Data, Model]:
-        """The result, and the run as it is opened again."""
-        folder = RunFolder(mkdtemp(dir=self.scratch))
-        return train(self.config(**settings), folder.path), *reopened(folder, stored_config(folder, {}, ()))
-
-
-def _require(holds: object, failure: str) -> None:
-    if not holds:
-        raise AssertionError(failure)
+_CHANGES = {  # that `_with_other_test_rows` makes to each dataset
+    "planted": "the order of a feature file's rows",
+    "mmrec": "which user has which test item",
+    "a_b": "which user has which test item",
+    "ordered": "which user has which test item, or on the order of a feature file's rows",
+}
 
 
 def _all_scores(model: Model, data: Data) -> list[tuple[torch.Tensor, Dataset]]:
@@ -95,8 +72,9 @@ def it_learns_planted_clusters(bench: Bench) -> None:
 
 def a_reopened_run_gives_the_same_figures(bench: Bench) -> None:
     result, data, model = bench.trained(epochs=3)
-    trainer = create_trainer(bench.config(), model, RunFolder(result["output_dir"]))
-    _require(
+    folder = RunFolder(result["output_dir"])
+    trainer = create_trainer(stored_config(folder, {}, ()), model, folder)
+    require(
         trainer.evaluate(data.test, load_best_model=False) == result["test_result"],
         "Scoring draws random numbers, or reads state that is neither a parameter nor a buffer.",
     )
@@ -106,8 +84,8 @@ def one_seed_gives_one_result(bench: Bench) -> None:
     if not bench.kind.has_closed_form():
         runs = (bench.trained(epochs=2, seed=seed, use_gpu=False)[0] for seed in (1, 1, 2))
         first, again, other = ([epoch["losses"] for epoch in run["epochs"]] for run in runs)
-        _require(first == again, "Two runs with one seed have different losses.")
-        _require(first != other, "Two runs with different seeds have the same losses.")
+        require(first == again, "Two runs with one seed have different losses.")
+        require(first != other, "Two runs with different seeds have the same losses.")
 
 
 def predict_agrees_with_full_sort_predict(bench: Bench) -> None:
@@ -127,42 +105,63 @@ def scores_follow_training_and_are_no_view_of_a_cache(bench: Bench) -> None:
         before = [scores.clone() for scores in _scores(model, data)]
         for scores in _scores(model, data):
             scores.fill_(-torch.inf)
-        _require(all(map(torch.allclose, before, _scores(model, data))), "Writing into the scores changed later ones.")
+        require(all(map(torch.allclose, before, _scores(model, data))), "Writing into the scores changed later ones.")
         _take_gradient(model.train(), batch)
         torch.optim.Adam(model.parameters()).step()
-        _require(
+        require(
             not any(map(torch.equal, before, _scores(model, data))), "A training step left the scores as they were."
         )
 
 
-def held_out_rows_and_the_order_of_feature_rows_change_nothing(bench: Bench) -> None:
-    shutil.copytree(bench.root, root := bench.scratch / "changed")
-    for path in (root / "a_b/test.txt", root / "b_a/test.txt", root / "mmrec/mmrec.inter"):
-        rows = [line.split("\t") for line in path.read_text().splitlines()]
-        tests = [row for row in rows if path.suffix == ".txt" or row[2] == "2"][-40:]
+def _with_other_test_rows(bench: Bench) -> Path:
+    """A copy of the datasets in which users have swapped their test items, and a feature file is shuffled."""
+    root = Path(shutil.copytree(bench.root, Path(mkdtemp(dir=bench.scratch)) / "data"))
+    for name in ("a_b/test.txt", "b_a/test.txt", "mmrec/mmrec.inter", "ordered/ordered.test.inter"):
+        rows = [line.split("\t") for line in (root / name).read_text().splitlines()]
+        tests = [row for row in rows if "test" in name or row[2] == "2"][-40:]
         for row, item in zip(tests, [row[1] for row in tests][::-1], strict=True):
             row[1] = item
-        planted.write_rows(path, None, rows)
-    header, *lines = (root / "planted/planted.image").read_text().splitlines()
-    random.Random(0).shuffle(lines)
-    (root / "planted/planted.image").write_text("\n".join([header, *lines]))
+        planted.write_rows(root / name, None, rows)
+    for path in (root / "planted/planted.image", root / "ordered/ordered.image"):
+        header, *lines = path.read_text().splitlines()
+        random.Random(0).shuffle(lines)
+        path.write_text("\n".join([header, *lines]))
+    return root
 
-    for dataset in ["a_b"] if bench.kind.is_cross_domain else ["mmrec", "planted"]:
-        runs = (bench.trained(dataset=dataset, data_path=str(p), epochs=2, use_gpu=False) for p in (bench.root, root))
+
+def _second_stage_of(result: dict[str, Any]) -> tuple[dict[str, bytes], list[Any]]:
+    """A run's stored scorers, and the lists that it serves in each domain with no item left out."""
+    folder = RunFolder(result["output_dir"])
+    with np.load(folder.scorers) as stored:
+        scorers = {name: stored[name].tobytes() for name in stored}
+    recommenders = (Recommender(folder.path, domain=domain) for domain in domains_in(folder))
+    return scorers, [list(recommender.recommend(k=20, exclude="none")) for recommender in recommenders]
+
+
+def held_out_rows_and_the_order_of_feature_rows_change_nothing(bench: Bench) -> None:
+    """If the model has a second stage, that is fitted too."""
+    roots = bench.root, _with_other_test_rows(bench)
+    for dataset in ["mmrec", "planted"] if bench.dataset == "planted" else [bench.dataset]:
+        cause, has_second_stage = _CHANGES[dataset], bench.has_second_stage and dataset != "planted"
+        settings = {"dataset": dataset, "epochs": 2, "use_gpu": False, "second_stage": has_second_stage}
+        runs = [bench.trained(data_path=str(root), **settings) for root in roots]
         scores, others = (_scores(model, data) for _, data, model in runs)
-        cause = "the order of a feature file's rows" if dataset == "planted" else "which user has which test item"
-        _require(all(map(torch.equal, scores, others)), f"The scores depend on {cause}.")
+        require(all(map(torch.equal, scores, others)), f"The scores depend on {cause}.")
+        if has_second_stage:
+            (scorers, lists), (other_scorers, other_lists) = (_second_stage_of(result) for result, _, _ in runs)
+            require(scorers == other_scorers, f"The second stage's scorers depend on {cause}.")
+            require(lists == other_lists, f"The served lists depend on {cause}.")
 
 
 def items_without_features_keep_finite_scores_and_gradients(bench: Bench) -> None:
     if bench.kind.takes_content and not (bench.kind.is_cross_domain or bench.kind.has_closed_form()):
-        folder = planted.atomic(bench.root, "partial", widths={"text": 8})
+        folder = (planted.ordered if bench.is_ordered else planted.atomic)(bench.root, "partial")
         planted.write_vectors(folder / "partial.image", "image", [f"i{n}" for n in range(50)], np.eye(50) + 0.1)
         data, model = bench.built(dataset="partial")
         _take_gradient(model, _first_batch(model, data))
         for name, parameter in model.named_parameters():
-            _require(parameter.grad is None or parameter.grad.abs().max() < 1e4, f"The gradient of {name} explodes.")
-        _require(all(scores.isfinite().all() for scores in _scores(model, data)), "Some scores are not finite.")
+            require(parameter.grad is None or parameter.grad.abs().max() < 1e4, f"The gradient of {name} explodes.")
+        require(all(scores.isfinite().all() for scores in _scores(model, data)), "Some scores are not finite.")
 
 
 def it_would_run_on_a_gpu_and_no_step_would_wait_for_it(bench: Bench) -> None:

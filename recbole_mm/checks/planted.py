@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from recbole_mm.io.files import write_yaml
+
 CLUSTERS = 4
 
 
@@ -51,6 +53,38 @@ def atomic(
     for modality, width in ({"image": 12, "text": 8} if widths is None else widths).items():
         ids = [f"i{item}" for item in range(n_items)]
         write_vectors(folder / f"{name}.{modality}", modality, ids, content(n_items, width, rng))
+    return folder
+
+
+def _runs(n_items: int, rng: np.random.Generator) -> list[int]:
+    """Five runs of 3 to 5 items, in which each follows the one before it in its cluster. No item comes twice."""
+    history: list[int] = []
+    for length in rng.integers(3, 6, 5):
+        while True:
+            run = (rng.integers(n_items) + CLUSTERS * np.arange(length)) % n_items
+            if not np.isin(run, history).any():
+                break
+        history += run.tolist()
+    return history
+
+
+def ordered(root: Path, name: str = "ordered", n_users: int = 120, n_items: int = 100) -> Path:
+    """Split by leave-one-out. A history's last item reveals the next, and its set of items does not."""
+    rng, folder = np.random.default_rng(3), root / name
+    histories = [_runs(n_items, rng) for _ in range(n_users)]
+    events = [[(f"u{user}", f"i{item}", time) for time, item in enumerate(own)] for user, own in enumerate(histories)]
+    for phase, part in {"train": slice(-2), "valid": slice(-2, -1), "test": slice(-1, None)}.items():
+        rows = [row for own in events for row in own[part]]
+        write_rows(folder / f"{name}.{phase}.inter", ["user_id:token", "item_id:token", "timestamp:float"], rows)
+    for modality, width in {"image": 12, "text": 8}.items():
+        ids = [f"i{item}" for item in range(n_items)]
+        write_vectors(folder / f"{name}.{modality}", modality, ids, content(n_items, width, rng))
+    settings = {
+        "benchmark_filename": ["train", "valid", "test"],
+        "load_col": {"inter": ["user_id", "item_id", "timestamp"]},
+        "about": {"split": "leave_one_out"},
+    }
+    write_yaml(folder / f"{name}.yaml", settings)
     return folder
 
 

@@ -16,7 +16,7 @@ def _add_arguments(parser: ArgumentParser) -> None:
         "--model",
         "-m",
         metavar="NAME",
-        help=f"{', '.join(shipped_models())}, one of RecBole's general recommenders (BPR, LightGCN ...), "
+        help=f"{', '.join(shipped_models())}, one of RecBole's (BPR, LightGCN, GRU4Rec ...), "
         "or your own as my_model.py:MyModel",
     )
     add_dataset_arguments(parser)

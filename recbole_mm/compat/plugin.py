@@ -107,6 +107,8 @@ def register(model: type[Model], defaults: str | Path | None = None) -> type[Mod
     check_class(model)
     registry.add(model, defaults)
     name = model.__name__
+    if name in registry.NAMESAKES:  # RecBole's own entry points keep RecBole's model
+        return model
     module = module_from_spec(ModuleSpec(f"recbole.model.general_recommender.{name.lower()}", None))
     setattr(module, name, model)
     sys.modules[module.__name__] = module

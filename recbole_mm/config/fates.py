@@ -12,7 +12,6 @@ import torch
 
 from recbole_mm.config.merging import Values
 from recbole_mm.errors import UserError
-from recbole_mm.models.baselines.sequential import SEQUENTIAL
 from recbole_mm.models.contract import Model
 
 
@@ -94,11 +93,15 @@ def _no_effect_in_this_run(model: Subject, settings: Mapping[str, Any]) -> dict[
             f"{model.name} uses no content",
         ): not model.kind.takes_content,
         (
+            "modalities shuffle_modalities missing_modalities n_experts content_dropout_prob",
+            "item_input is ids",
+        ): settings.get("item_input") == "ids",
+        (
             "epochs stopping_step learner learning_rate weight_decay decay_per_row lr_decay clip_grad_norm",
             f"{model.name} is fitted in one step",
         ): model.kind.has_closed_form(),
         ("enable_scaler", "it is for a GPU"): not torch.cuda.is_available(),
-        ("MAX_ITEM_LIST_LENGTH", "it is for sequential models"): model.name not in SEQUENTIAL,
+        ("MAX_ITEM_LIST_LENGTH", "it is for sequential models"): not model.kind.is_sequential,
         ("exact_epochs", "it is for holdout=none"): settings["holdout"] != "none",
         ("wandb_project", "log_wandb is off"): not settings["log_wandb"],
         ("gpu_id", "use_gpu is off"): settings["use_gpu"] is False,

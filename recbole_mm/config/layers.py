@@ -73,7 +73,7 @@ class RunConfig(recbole.config.Config):
 
     @staticmethod
     def claims(config: recbole.config.Config) -> bool:
-        if registry.is_ours(config.model):
+        if registry.is_ours(config.model) and config.model not in registry.NAMESAKES:
             return True
         folder = dataset_folder(config.external_config_dict.get("data_path") or "dataset", config.dataset)
         layout = detect_layout(folder, Dialect.of(config.external_config_dict))

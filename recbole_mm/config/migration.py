@@ -56,6 +56,8 @@ def format_of(checkpoint: Mapping[str, Any]) -> int:
 
 def _from_format_2(settings: Values) -> Values:
     result = settings | {"question": "next_period", "is_of_format_2": True}
+    if settings["model"] == "SASRec":  # that was RecBole's class
+        result["model"] = "RecBoleSASRec"
     if "user_table" not in settings:  # it is neither MMBlend nor a subclass
         return result
     result["first_stage"] = "graph"

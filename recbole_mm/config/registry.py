@@ -1,4 +1,4 @@
-"""The models that can be named: ours, those of other packages, and RecBole's general recommenders."""
+"""The models that can be named: ours, those of other packages, and RecBole's general and sequential recommenders."""
 
 import inspect
 from collections.abc import Iterator
@@ -15,13 +15,16 @@ from recbole_mm.config.merging import merged
 from recbole_mm.errors import UserError, listing, suggestion
 from recbole_mm.io.files import read_yaml
 from recbole_mm.io.shipped import shipped_models
-from recbole_mm.models.baselines.sequential import SEQUENTIAL
+from recbole_mm.models.baselines.sequential import ADAPTED, REFUSED
 from recbole_mm.models.completeness import check_class
 from recbole_mm.models.contract import Model
 from recbole_mm.models.recboles import recboles_model
 
 RECBOLE = Path(recbole.__file__).parent
+NAMESAKES = {"SASRec": "RecBoleSASRec"}
+"""Our models that have the name of one of RecBole's, with what our entry points call that one. RecBole's keep it."""
 
+_OF_SEQUENTIAL_MODELS = {"train_neg_sample_args": None, "train_batch_size": 512}  # they draw their own negatives
 _registered: dict[str, tuple[type[Model], Path | dict[str, Any]]] = {}  # with its own YAML, or all its defaults
 
 
@@ -44,7 +47,7 @@ def model_names() -> list[str]:
         *_registered,
         *(point.name for point in _entry_points() if point.name not in _registered),
         *builtin_names(),
-        *SEQUENTIAL,
+        *ADAPTED,
     ]
 
 
@@ -89,6 +92,8 @@ def _layers(model: type[Model]) -> Iterator[dict[str, Any]]:
     """For each class from the root down, the defaults that its `settings_class` declares, and then its YAML."""
     files = {kind: path for kind, path in _registered.values() if isinstance(path, Path)}
     seen: set[type] = set()
+    if model.is_sequential:
+        yield _OF_SEQUENTIAL_MODELS
     for kind in (kind for kind in model.__mro__[::-1] if issubclass(kind, Model)):
         new = [base for base in kind.settings_class.__mro__ if base not in seen]
         seen.update(new)
@@ -107,11 +112,14 @@ def defaults(name: str) -> dict[str, Any]:
         model, own = _registered[name]
         return merged(own) if isinstance(own, dict) else merged(*_layers(model))
     content = read_yaml(path) if (path := _recboles_yaml(name)).is_file() else {}
-    return content | ({"train_neg_sample_args": None, "train_batch_size": 512} if name in SEQUENTIAL else {})
+    if name in ADAPTED:  # the adapter applies a model's transform, so the loader must not
+        return content | _OF_SEQUENTIAL_MODELS | {"transform": None}
+    return content
 
 
 def _recboles_yaml(name: str) -> Path:
-    return RECBOLE / "properties" / "model" / f"{name}.yaml"
+    recboles_names = {ours: theirs for theirs, ours in NAMESAKES.items()}
+    return RECBOLE / "properties" / "model" / f"{recboles_names.get(name, name)}.yaml"
 
 
 def model_class(name: str) -> type[Model]:
@@ -120,11 +128,13 @@ def model_class(name: str) -> type[Model]:
         add(_entry_points()[name].load())
     if is_ours(name):
         return _registered[name][0]
-    if name in SEQUENTIAL:
-        return SEQUENTIAL[name]
+    if name in ADAPTED:
+        return ADAPTED[name]
+    if name in REFUSED:
+        raise UserError(f"{name} cannot run here, only with RecBole's run_recbole: {REFUSED[name]}.")
     if name == "RaCT" or (name not in builtin_names() and _recboles_yaml(name).is_file()):
         raise UserError(
-            f"{name} is neither a general recommender trained in one stage, SASRec nor GRU4Rec. "
+            f"{name} is neither a general recommender trained in one stage nor a sequential one. "
             "Run it with RecBole's run_recbole."
         )
     if name not in builtin_names():

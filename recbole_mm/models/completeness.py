@@ -16,7 +16,8 @@ def check_class(model: type) -> None:
     if not issubclass(model, Model):
         raise UserError(
             f"{name} must be a subclass of MultimodalRecommender (in recbole_mm.models.multimodal), of "
-            "CrossDomainEmbeddingModel (in recbole_mm.models.cross_domain), or of one of the models there."
+            "CrossDomainEmbeddingModel (in recbole_mm.models.cross_domain), of SequentialModel "
+            "(in recbole_mm.models.sequential), or of one of the models there."
         )
     needs = {
         "calculate_loss(self, interaction), or fit(self) for a closed form": (
@@ -31,6 +32,7 @@ def check_class(model: type) -> None:
             isinstance(model.settings_class, type) and issubclass(model.settings_class, Settings)
         ),
     }
+    needs |= dict.fromkeys(sorted(getattr(model, "__abstractmethods__", ())), True)
     if missing := [piece for piece, is_missing in needs.items() if is_missing]:
         raise UserError(f"{name} lacks {'; and '.join(missing)}.")
 

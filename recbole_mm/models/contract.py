@@ -133,6 +133,8 @@ class Model(AbstractRecommender):
     """Whether it refuses a dataset that has no modality."""
     needs_vectors: ClassVar[bool] = True
     """False if a modality's neighbour lists alone can serve it."""
+    is_sequential: ClassVar[bool] = False
+    """Whether it reads the last `MAX_ITEM_LIST_LENGTH` events of a history, and so refuses data without order."""
     loss_terms: ClassVar[tuple[str, ...]] = ()
     """Names for the log, if `calculate_loss` returns a tuple."""
     table_copies: ClassVar[int] = 4

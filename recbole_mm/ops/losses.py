@@ -10,6 +10,7 @@ from recbole_mm.ops.dense import as_weight, linear, normalize
 
 _CACHED_LOGITS = 1 << 18  # at a time on a CPU, where they then stay in the cache
 _DEVICE_LOGITS = 1 << 27  # at a time on a GPU: half a gigabyte
+_FEWEST_QUERIES = 128  # at a time; with fewer, the products are bound by reading the keys and writing their gradient
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ class _SoftmaxLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor, partners: Tensor) -> Tensor:
-        step = max((_CACHED_LOGITS if queries.is_cpu else _DEVICE_LOGITS) // len(keys), 16)
+        step = max((_CACHED_LOGITS if queries.is_cpu else _DEVICE_LOGITS) // len(keys), _FEWEST_QUERIES)
         keys, across = keys.contiguous(), as_weight(keys)
         # Small results kept between the large logits would stop glibc from reusing those, so all go into one tensor.
         total, for_queries, for_keys = queries.new_zeros(()), torch.empty_like(queries), torch.zeros_like(across).T
