@@ -18,6 +18,7 @@ from recbole_mm.io.shipped import PROPERTIES, shipped_models
 from recbole_mm.models import contract
 from recbole_mm.models.cross_domain.base import BatchSide, CrossDomainEmbeddingModel, CrossDomainRecommender
 from recbole_mm.models.multimodal.base import Features, MultimodalRecommender
+from recbole_mm.models.sequential import CausalModel, SequentialModel
 
 NOTE = "<!-- Made from the source by docs/generate.py. Change the source, and run that script. -->"
 TYPES = {"boolean": "true or false", "null": "unset", "object": "mapping"}
@@ -28,6 +29,8 @@ BASE_CLASSES = (
     CrossDomainRecommender,
     CrossDomainEmbeddingModel,
     BatchSide,
+    SequentialModel,
+    CausalModel,
 )
 OPS_SECTIONS = {  # each with its modules
     "Building graphs, and propagating over them": ("propagation",),
@@ -191,7 +194,8 @@ def base_classes_part() -> Iterator[str]:
     yield (
         "Import `MultimodalRecommender` from `recbole_mm.models.multimodal`, and `CrossDomainEmbeddingModel` from\n"
         "`recbole_mm.models.cross_domain`. Both set `self.device`, and `self.settings` from the `settings_class`.\n"
-        "Both derive `predict`, `full_sort_predict` and `vectors` from your `forward`."
+        "Both derive `predict`, `full_sort_predict` and `vectors` from your `forward`.\n"
+        "`SequentialModel` and `CausalModel`, from `recbole_mm.models.sequential`, have [a page](sequential.md) too."
     )
     for kind in BASE_CLASSES:
         yield from class_section(definition_of(kind))

@@ -105,7 +105,10 @@ def test_content_is_linked_across_domains_only_where_one_encoder_made_it(build, 
     assert crossing("image") == (0, 100)
 
 
-@pytest.mark.parametrize("model", [name for name in shipped_models() if model_class(name).takes_content and not model_class(name).is_sequential])
+@pytest.mark.parametrize(
+    "model",
+    [name for name in shipped_models() if model_class(name).takes_content and not model_class(name).is_sequential],
+)
 def test_every_multimodal_model_trains_on_joined_domains_with_their_content(pair, model):
     result = recbole_mm.run(model, config_dict=pair | QUICK | {"epochs": 4, "topk": [25]}, output_dir="run")
     assert [text.partition(":")[0] for text in result["modalities"]] == ["image", "text"]

@@ -14,6 +14,7 @@ from recbole_mm.training.trainer import Trainer as OurTrainer
 
 SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 0, "epochs": 20, "learning_rate": 0.003}}
 SPECIAL |= {"ALS": {"embedding_size": 4, "reg_weight": 1.0}}
+SPECIAL |= {key: {"hidden_size": 32, "inner_size": 32, "hidden_dropout_prob": 0.1} for key in ("SASRec", "BSARec")}
 IMPERSONAL = {"RecentPop", "OwnItems"}  # among new items, all users get the same order
 
 
@@ -42,6 +43,8 @@ def test_recbole_opens_a_run(bench):
 def test_it_trains_under_the_stock_trainer(bench):
     if bench.kind.has_closed_form():
         pytest.skip("it takes no gradient steps")
+    if bench.name == "SASRec":
+        pytest.skip("RecBole's entry points keep RecBole's model of that name")
     settings = contract.QUICK | bench.settings | {"data_path": str(bench.root)}
     config = Config(bench.name, bench.dataset, config_dict=settings)
     init_seed(config["seed"], True)

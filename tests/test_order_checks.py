@@ -64,6 +64,12 @@ def test_a_fault_is_caught(tmp_path, model, check, message):
         check(Bench(registry.resolved(model), tmp_path, QUICK))
 
 
+@pytest.mark.parametrize("check", order.ORDER_CHECKS)
+@pytest.mark.parametrize("name", ["SASRec", "BSARec"])
+def test_our_sequential_models_read_order(tmp_path, name, check):
+    check(Bench(name, tmp_path, {"use_gpu": False, "hidden_size": 32, "inner_size": 32, "hidden_dropout_prob": 0.1}))
+
+
 def test_a_missing_method_is_named():
     class Unfinished(SequentialModel):
         def item_vectors(self): ...
