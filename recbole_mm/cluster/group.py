@@ -53,7 +53,8 @@ def run_group(task: Callable[[], None], count: int, share: Share, tell: Callable
         max_failures=_RESTARTS, max_preemption_failures=_RESTARTS, controller_failure_limit=_RESTARTS
     )
     with TemporaryDirectory() as scratch:
-        run = RunConfig(storage_path=scratch, failure_config=limits, callbacks=[_LossNotice(tell)])
+        # Ray annotates its trainer with the older class of this name.
+        run: Any = RunConfig(storage_path=scratch, failure_config=limits, callbacks=[_LossNotice(tell)])
         try:
             _InterruptibleTrainer(lambda: task(), scaling_config=scaling, run_config=run).fit()
         except ray.train.TrainingFailedError as error:
