@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,6 +22,9 @@ _ALIGNMENT = 64  # numpy pads its own header to this, so an array is aligned if 
 _ZIP_HEADER, _ZIP64_FIELD = 30, 20  # the bytes before a member's data, beside its name and our padding
 _PADDING_FIELD = 0xD935  # the id under which zipalign pads a member's header
 _LEAST_MAPPED = 1 << 16  # bytes
+
+# What numpy and zipfile raise, depending on which byte is wrong.
+_DAMAGE = (ValueError, LookupError, TypeError, EOFError, OSError, RuntimeError, TokenError, zipfile.BadZipFile)
 
 
 def grouped(group: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
@@ -63,13 +67,14 @@ def reading_arrays(path: Path, mapped: bool = False) -> Iterator[Mapping[str, np
 
     If `mapped`, processes share one copy of each large array, and the file must not be overwritten while they use it.
     """
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            yield _mapped(file, arrays) if mapped else arrays
-    except UserError:
-        raise
-    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is damaged, or holds more than plain arrays ({error}).") from error
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+                yield _mapped(file, arrays) if mapped else arrays
+        except UserError:
+            raise
+        except _DAMAGE as error:
+            raise UserError(f"{path} is damaged, or holds more than plain arrays ({error}).") from error
 
 
 def _mapped(file: BinaryIO, arrays: Any) -> Arrays:
