@@ -10,6 +10,7 @@ from recbole_mm.bundle.index import Index
 from recbole_mm.bundle.people import People
 from recbole_mm.events.links import Links
 from recbole_mm.events.ragged import Ragged
+from recbole_mm.reranking.signals import STALE
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,3 +82,8 @@ class FirstStage:
     def give_popular(self, people: People, scores: np.ndarray) -> None:
         """Write the scores of popularity into the rows of those who are anonymous."""
         scores[people.are_anonymous, : self.n_sold] = self.popular
+
+    def put_stale_last(self, scores: np.ndarray) -> None:
+        """Lower the scores of stale items below all others, as their content alone would not."""
+        if len(stale := self.n_sold + np.flatnonzero(self.newness == STALE)):
+            scores[:, stale] -= np.ptp(scores, axis=1, keepdims=True)

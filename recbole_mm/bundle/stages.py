@@ -98,6 +98,7 @@ class Stages:
 
     def rank_first_stage(self, people: People, scores: np.ndarray, k: int, limits: Limits) -> Found:
         self.first.give_popular(people, scores)
+        self.first.put_stale_last(scores)
         limits.forbid(scores)
         return top_k(scores, k)
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from recbole_mm.io.arrays import Arrays, as_array, from_array
-from recbole_mm.reranking.signals import NEW, UNDATED
+from recbole_mm.reranking.signals import NEW, STALE, UNDATED
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +54,9 @@ class Scorer:
         Undated items are as likely to sell as those that it was fitted among, and new ones as those that did sell.
         If there are more of either now, they divide the same share. Stale items are no candidates.
         """
+        priors = np.where(newness == STALE, -np.inf, 0).astype(np.float32)
         if not self.n_unsold:
-            return np.zeros(len(newness), np.float32)
-        priors = np.full(len(newness), -np.inf, np.float32)
+            return priors
         for kind, n_then in ((UNDATED, self.n_unsold), (NEW, self.n_unsold_taken)):
             n_now = int((newness == kind).sum())
             priors[newness == kind] = np.log(self.n_unsold / max(n_then, n_now, 1))
