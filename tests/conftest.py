@@ -4,6 +4,7 @@ import sys
 import planted
 import pytest
 import torch
+import visits
 from hypothesis import settings
 
 import recbole_mm
@@ -45,6 +46,15 @@ def shop_runs(tmp_path_factory):
         recbole_mm.run(model, "shop", config_dict=settings, output_dir=root / model)
     shutil.rmtree(root / "data")
     return {model: root / model for model in ("MMBlend", "FREEDOM")}
+
+
+@pytest.fixture(scope="session")
+def live_run(tmp_path_factory):
+    """MMBlend with its usual schedule, on all of `visits.log`. The dataset is in `data` beside it. Change neither."""
+    root = tmp_path_factory.mktemp("visits")
+    visits.prepare(data_path=root / "data")
+    visits.train(root / "run", data_path=str(root / "data"), holdout="none")
+    return root / "run"
 
 
 @pytest.fixture

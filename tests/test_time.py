@@ -53,6 +53,9 @@ def test_nothing_after_a_cut_changes_what_was_fitted_before_it(model):
     for other, file in ((valid, "pilot/last.pt"), (test, "pilot/best.pt"), (test, "best.pt")):
         expected, found = (weights(f"{result['output_dir']}/{file}") for result in (same, other))
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    if model == "MMBlend":  # it ranks unsold items too, so its lists are the same only for the same catalogue
+        prepare(log, "listed", more, **core)
+        same = run(model, "listed")
     assert same["best_valid_result"] == test["best_valid_result"] != valid["best_valid_result"]
     assert same["test_result"] != test["test_result"]
     if model in ONE_DOMAIN:
