@@ -76,6 +76,9 @@ def train_model(task: Task) -> Result:
         trainer = create_trainer(config, model, folder)
         _start_or_resume(task, trainer, data, folder)
         manifest = _record(task, config, trainer, data, folder, log)
+        if task.update and not folder.last.exists():  # after the manifest, without which the folder cannot resume
+            task.update.hand_over(model, folder)
+            trainer.save_start(data.train)
         _train(task, trainer, data, folder)
         result = results.trained(trainer, data, manifest, seconds)
         result = _finish(task, trainer, data, folder, result, manifest["second_stage"])
@@ -93,9 +96,6 @@ def _start_or_resume(task: Task, trainer: Trainer, data: Data, folder: RunFolder
     if folder.last.exists():
         trainer.resume(folder.last, data.train)
         logger.info("Resuming after epoch %d.", trainer.start_epoch)
-    elif task.update:
-        task.update.hand_over(trainer.model, folder)
-        trainer.save_start(data.train)
 
     if not trainer.is_done:  # a run that is extended is unfinished again, and its scorers were another model's
         folder.result.unlink(missing_ok=True)
@@ -117,7 +117,9 @@ def _record(task: Task, config: RunConfig, trainer: Trainer, data: Data, folder:
     settings["epochs"] = max(settings["epochs"], trainer.start_epoch)  # so that they repeat what was trained
     filled = folder.read_manifest().get("filled", {}) if folder.manifest.exists() else {}
     filled |= (task.pilot["filled"] if task.pilot else {}) | config.filled
-    has_validation = bool(task.pilot or data.valid) or folder.scorers.exists()
+    has_validation = (
+        bool(task.pilot or data.valid or (task.update and task.update.scorers())) or folder.scorers.exists()
+    )
     manifest = {
         "model": config["model"],
         "dataset": config["dataset"],

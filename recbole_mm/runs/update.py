@@ -122,13 +122,17 @@ class Update:
         settings["learning_rate"] = _RATE_SHARE * self.full_settings["learning_rate"]
         return settings | {"epochs": math.ceil(_EPOCH_SHARE * self.full_epochs), "exact_epochs": True}
 
+    def scorers(self) -> Path | None:
+        """The file of the earlier run's scorers, if it has a second stage."""
+        earlier = RunFolder(self.earlier_run)
+        return next((path for path in (earlier.scorers, RunFolder(earlier.pilot).scorers) if path.is_file()), None)
+
     def hand_over(self, model: Model, folder: RunFolder) -> None:
         """Give a new model the earlier run's weights, and its folder that run's scorers."""
         earlier = RunFolder(self.earlier_run)
-        for scorers in (earlier.scorers, RunFolder(earlier.pilot).scorers):
-            if scorers.is_file() and not folder.scorers.exists():
-                with replacing(folder.scorers) as partial:
-                    shutil.copyfile(scorers, partial)
+        if scorers := self.scorers():
+            with replacing(folder.scorers) as partial:
+                shutil.copyfile(scorers, partial)
         if model.has_closed_form():
             return
         assert model.id_maps is not None
