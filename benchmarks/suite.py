@@ -26,7 +26,7 @@ from recbole_mm.io.shipped import shipped_models  # noqa: E402
 DOORS = ("cli", "api", "stock", "commands")
 DATASETS = ("ml-100k", "sports", "sports-narrow", "sports-x10", "dense-users", "hubs", "wide")
 PROGRAM, CHILD = [ROOT / "run_recbole_mm.py"], [Path(__file__).resolve(), "--child"]
-NEED_ORDER = ("SASRec", "BSARec")  # which these datasets lack
+NEED_ORDER = ("RecentlyTaken", "WhatFollows", "SASRec", "BSARec")  # which these datasets lack
 MAX_STOCK_USERS = 100_000  # RecBole ranks one user at a time, which beyond this takes a quarter of an hour
 
 
