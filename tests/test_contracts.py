@@ -9,18 +9,21 @@ from recbole.utils import get_model, init_seed
 
 from recbole_mm import ops
 from recbole_mm.checks import contract
+from recbole_mm.evaluation.judge import Judge
 from recbole_mm.io.shipped import shipped_models
 from recbole_mm.training.trainer import Trainer as OurTrainer
 
 SPECIAL = {"DisenCDR": {"embedding_size": 32, "warmup_epochs": 0, "epochs": 20, "learning_rate": 0.003}}
 SPECIAL |= {"ALS": {"embedding_size": 4, "reg_weight": 1.0}}
 SPECIAL |= {key: {"hidden_size": 32, "inner_size": 32, "hidden_dropout_prob": 0.1} for key in ("SASRec", "BSARec")}
-IMPERSONAL = {"RecentPop", "OwnItems"}  # among new items, all users get the same order
+IMPERSONAL = {"RecentPop", "OwnItems", "RecentlyTaken"}  # among new items, all users get the same order
+NEED_ORDER = {"RecentlyTaken", "WhatFollows"}
 
 
 @pytest.fixture(params=shipped_models())
 def bench(request, tmp_path, device):
-    return contract.Bench(request.param, tmp_path, SPECIAL.get(request.param, {}) | {"use_gpu": device.type == "cuda"})
+    settings = SPECIAL.get(request.param, {}) | {"use_gpu": device.type == "cuda"}
+    return contract.Bench(request.param, tmp_path, settings, is_ordered=request.param in NEED_ORDER)
 
 
 @pytest.mark.parametrize("check", contract.CHECKS)
@@ -37,7 +40,7 @@ def test_recbole_opens_a_run(bench):
     config, model, _, _, _, test = load_data_and_model(f"{result['output_dir']}/best.pt")
     trainer = OurTrainer(config, model)
     assert trainer.evaluate(test, load_best_model=False) == result["test_result"]
-    assert all(ranking.items.min() > 0 for ranking in trainer.rankings.values())
+    assert all(ranking.items.min() > 0 for ranking in Judge(config, model).rankings(test).values())
 
 
 def test_it_trains_under_the_stock_trainer(bench):

@@ -33,7 +33,8 @@ def habitual_log():
 def runs(tmp_path_factory):
     root = tmp_path_factory.mktemp("second")
     recbole_mm.prepare(habitual_log(), "shop", data_path=root)
-    changes = {"tested": {}, "deployed": {"holdout": "none"}, "alone": {"second_stage": False}}
+    deployed = {"holdout": "none", "first_stage": "graph"}  # the graph knows no habits and no times by itself
+    changes = {"tested": {}, "deployed": deployed, "alone": {"second_stage": False}}
     settings = QUICK | {"data_path": str(root)}
     return {
         name: recbole_mm.run("MMBlend", "shop", config_dict=settings | change, output_dir=root / name)
