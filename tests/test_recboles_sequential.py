@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from recbole_mm.io.run_folder import RunFolder
 from recbole_mm.models.baselines.sequential import ADAPTED, REFUSED
 from recbole_mm.models.contract import EXAMPLE
 from recbole_mm.models.sequential.windows import latest_windows
+from recbole_mm.runs.reopening import stored_config
 from recbole_mm.training.experiment import build_model, load_data
 
 LENGTH = 6
@@ -99,6 +101,13 @@ def test_recboles_entry_points_keep_recboles_sasrec(settings):
     config = Config("SASRec", "ordered", config_dict=settings | {"train_neg_sample_args": None})
     assert config.model_class is stock.SASRec
     assert not isinstance(config, RunConfig)
+
+
+def test_a_released_run_of_sasrec_is_recboles_and_may_be_named_as_it_was():
+    with tarfile.open(Path(__file__).with_name("released") / "0.2.0.tar.xz") as archive:
+        archive.extractall(filter="data")
+    config = stored_config(RunFolder("runs/SASRec"), {"model": "SASRec", "data_path": "dataset"}, ())
+    assert issubclass(config.model_class, stock.SASRec)
 
 
 def test_sasrec_trains_under_leave_one_out(capsys):

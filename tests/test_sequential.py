@@ -106,6 +106,22 @@ def test_the_loss_and_its_gradients_are_those_of_the_equations(root, name, dense
         torch.testing.assert_close(users[user], dense(model, torch.tensor(model.histories[user][-LENGTH:]).long()))
 
 
+def test_a_sampled_softmax_is_over_the_target_and_the_other_draws(root):
+    model = built(root, "SASRec", n_negatives=90)
+    vectors, targets, items = torch.randn(4, 8), torch.tensor([5, 0, 9, 70]), model.item_vectors()
+    torch.manual_seed(1)
+    loss = model.next_item_loss(vectors, targets, items)
+    torch.manual_seed(1)
+    draws = torch.randint(1, model.n_items, (90,))
+    assert torch.isin(targets, draws).any()
+    terms = [
+        -(items[torch.cat([target[None], draws[draws != target]])] @ vector).log_softmax(0)[0]
+        for vector, target in zip(vectors, targets, strict=True)
+        if target
+    ]
+    torch.testing.assert_close(loss, torch.stack(terms).mean())
+
+
 def test_content_passes_through_a_mixture_of_whitenings(root):
     model = built(root, "SASRec", item_input="content", modalities=["text"], missing_modalities={"text": 0.2})
     (adaptor,) = model.item_encoder.adaptors

@@ -8,7 +8,8 @@ hidden_dropout_prob: 0.5     # the dropout of the inputs, and of each part of a 
 attn_dropout_prob: 0.5       # the dropout of the attention's weights
 layer_norm_eps: 1.0e-12      # added to the variance in a layer norm
 initializer_range: 0.02      # the standard deviation of the weights at the start
-loss_type: CE                # the softmax over all items
+loss_type: CE                # the cross-entropy of a softmax
+n_negatives: ~               # the softmax is over the next item and this many random ones; unset: over all items
 
 item_input: ids              # what an item's vector is made of; content passes through UniSRec's item encoder
 n_experts: 8                 # content: the experts of that encoder, for each modality

@@ -30,7 +30,9 @@ def stored_config(folder: RunFolder, changes: Mapping[str, Any], changeable: Seq
     moved = {name: changes[name] for name in PATHS if name in changes}  # a migration may look at the dataset
     settings = migrated(manifest["settings"] | moved, manifest["format"])
     if "model" in changes:
-        changes = {**changes, "model": registry.resolved(changes["model"])}
+        name = registry.resolved(changes["model"])
+        is_former_name = registry.NAMESAKES.get(name) == settings["model"]  # which a released run was trained under
+        changes = {**changes, "model": settings["model"] if is_former_name else name}
     elif settings["model"] not in registry.model_names():
         name = settings["model"]
         raise UserError(f"{folder.path} is a run of {name}. Name its code again, as in --model=my_model.py:{name}.")

@@ -20,6 +20,7 @@ from recbole_mm.events.ragged import Ragged
 from recbole_mm.io.domains import MAIN
 from recbole_mm.models.contract import EXAMPLE, Config, Model, TrainingData
 from recbole_mm.models.sequential import windows as cutting
+from recbole_mm.models.sequential.base import window_length
 
 # Importing RecBole's SINE turns on autograd's anomaly detection for the whole process, which slows every model.
 with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()):
@@ -60,7 +61,7 @@ class _Adapter(Model):
     @staticmethod
     def _described(config: Config, dataset: Any) -> SimpleNamespace:
         """What the models ask of RecBole's dataset of sequences."""
-        lengths = {dataset.iid_field + config["LIST_SUFFIX"]: config["MAX_ITEM_LIST_LENGTH"]}
+        lengths = {dataset.iid_field + config["LIST_SUFFIX"]: window_length(config)}
         return SimpleNamespace(
             num=dataset.num, user_num=dataset.user_num, item_num=dataset.item_num, field2seqlen=lengths
         )
@@ -114,10 +115,8 @@ class _Adapter(Model):
         filled = np.flatnonzero(histories.lengths)
         for start in range(0, len(filled), _USERS_PER_BLOCK):
             rows = filled[start : start + _USERS_PER_BLOCK]
-            # Several models squeeze a batch of one row into a vector, so the first row is given twice.
-            given = np.append(rows, rows[0])
-            windows = cutting.latest_windows(histories.take(given), self.max_seq_length, self.device)
-            vectors[self._tensor(rows)] = self.history_vectors(self._tensor(users[given]), windows)[:-1]
+            windows = cutting.latest_windows(histories.take(rows), self.max_seq_length, self.device)
+            vectors[self._tensor(rows)] = self.history_vectors(self._tensor(users[rows]), windows)
         return vectors
 
     def train(self, mode: bool = True) -> Self:

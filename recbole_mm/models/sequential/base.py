@@ -1,7 +1,7 @@
 """The bases of sequential models."""
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -26,27 +26,34 @@ _WINDOWS_PER_BLOCK = 1024  # that are encoded at once for an evaluation
 
 class SequentialSettings(Settings):
     MAX_ITEM_LIST_LENGTH: PositiveInt = 50
+    n_negatives: PositiveInt | None = None
 
 
 S = TypeVar("S", bound=SequentialSettings)
+
+
+def window_length(config: Config) -> int:
+    return SequentialSettings.read(config).MAX_ITEM_LIST_LENGTH
 
 
 class SequentialModel(EmbeddingModel[S], GeneralRecommender, ABC):
     """A model whose score is the dot product of a history's vector and an item's.
 
     A subclass gives `item_vectors` and `encode`. Each event but a user's first is one example, which is predicted
-    from the window of the `MAX_ITEM_LIST_LENGTH` events before it by a softmax over all items.
+    from the window of the `MAX_ITEM_LIST_LENGTH` events before it by `next_item_loss`.
     """
 
     input_type = InputType.POINTWISE
     takes_negatives = False
     takes_content = is_sequential = True
-    settings_class = SequentialSettings
+    settings_class: ClassVar[type[Settings]] = SequentialSettings
 
     def __init__(self, config: Config, dataset: TrainingData) -> None:
         super().__init__(config, dataset)
+        if not isinstance(self.settings, SequentialSettings):
+            raise UserError(f"The settings_class of {type(self).__name__} must be a subclass of SequentialSettings.")
         self.histories = cutting.ordered_histories(config, dataset)
-        self.window_length = self.settings.MAX_ITEM_LIST_LENGTH
+        self.window_length = window_length(config)
         arrays = self.histories.items.astype(np.int64), *self.spans(self.histories, self.window_length)
         self._events, self._starts, self._stops = (torch.from_numpy(array).to(self.device) for array in arrays)
 
@@ -65,7 +72,7 @@ class SequentialModel(EmbeddingModel[S], GeneralRecommender, ABC):
 
     @classmethod
     def n_examples(cls, config: Config, dataset: TrainingData) -> int:
-        return len(cls.spans(cutting.ordered_histories(config, dataset), config["MAX_ITEM_LIST_LENGTH"]).stops)
+        return len(cls.spans(cutting.ordered_histories(config, dataset), window_length(config)).stops)
 
     @classmethod
     def memory_need(cls, config: Config, size: Size) -> dict[str, int]:
@@ -88,9 +95,29 @@ class SequentialModel(EmbeddingModel[S], GeneralRecommender, ABC):
         starts, stops = self._starts[interaction[EXAMPLE]], self._stops[interaction[EXAMPLE]]
         return cutting.windows_of(self._events, starts, stops, self.window_length), self._events[stops]
 
+    def next_item_loss(self, vectors: Tensor, targets: Tensor, items: Tensor) -> Tensor:
+        """The mean cross-entropy of `targets` [N] by the scores of `vectors` [N, d]. A target of 0 is left out.
+
+        The softmax is over all items, or over the target and `n_negatives` random items, if those are fewer.
+        The whole batch shares one uniform draw of them.
+        """
+        if vectors.is_cpu:  # a GPU would wait for the host to count the targets, so it scores the padding too
+            filled = targets.nonzero()[:, 0]
+            vectors, targets = ops.take(vectors, filled), targets[filled]
+        count = self.settings.n_negatives
+        if count and count < self.n_items - 1:
+            negatives = torch.randint(1, self.n_items, (count,), device=targets.device)
+            is_target = negatives == targets[:, None]
+            wrong = ops.linear(vectors, ops.take(items, negatives)).masked_fill(is_target, -torch.inf)
+            logits = torch.column_stack([ops.dot(vectors, ops.take(items, targets)), wrong])
+            return ops.weighted_mean(-logits.log_softmax(1)[:, 0], targets.sign())
+        if vectors.is_cpu:
+            return ops.softmax_loss(vectors, items[1:], targets - 1)
+        return F.cross_entropy(vectors @ items[1:].T, targets - 1, ignore_index=-1)
+
     def calculate_loss(self, interaction: Interaction) -> Any:
         (windows, targets), items = self.batch_windows(interaction), self.item_vectors()
-        return ops.softmax_loss(self.encode(windows, items), items[1:], targets - 1)
+        return self.next_item_loss(self.encode(windows, items), targets, items)
 
     def _history_vectors(self, histories: Ragged, items: Tensor) -> Tensor:
         """[lists, d]. An empty history has zeros."""
@@ -108,6 +135,11 @@ class SequentialModel(EmbeddingModel[S], GeneralRecommender, ABC):
 
     def forward(self) -> tuple[Tensor, Tensor]:
         items = self.item_vectors()
+        if items.ndim != 2 or len(items) != self.n_items:
+            raise UserError(
+                f"{type(self).__name__}.item_vectors must return a table [{self.n_items}, d], with row 0 for padding. "
+                f"It gave {list(items.shape)}."
+            )
         return self._history_vectors(self.histories, items), items
 
     def history_encoder(self) -> ModelEncoder:
@@ -146,7 +178,4 @@ class CausalModel(SequentialModel[S]):
     def calculate_loss(self, interaction: Interaction) -> Any:
         items, targets = self.item_vectors(), self.batch_targets(interaction).flatten()
         vectors = self.encode_places(self.batch_windows(interaction)[0], items).flatten(0, 1)
-        if not vectors.is_cpu:  # a GPU would wait for the host to count the places that are filled, so it scores all
-            return F.cross_entropy(vectors @ items[1:].T, targets - 1, ignore_index=-1)
-        filled = targets.nonzero()[:, 0]
-        return ops.softmax_loss(ops.take(vectors, filled), items[1:], targets[filled] - 1)
+        return self.next_item_loss(vectors, targets, items)

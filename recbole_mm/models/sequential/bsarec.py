@@ -1,6 +1,7 @@
 """BSARec (Shin, Choi, Wi and Park, AAAI 2024)."""
 
 import math
+from typing import cast
 
 import torch
 from pydantic import Field, PositiveInt
@@ -98,7 +99,7 @@ class BSARec(SequentialModel[BsarecSettings]):
         has_item = slot_items > 0
         x = self.inputs(ops.take(items, slot_items) * has_item[:, None], packing.places_from_end)
 
-        *earlier_layers, last_layer = self.layers
+        *earlier_layers, last_layer = cast(list[_Layer], list(self.layers))
         mask, low_pass = causal_mask(packing, has_item), self.low_pass * packing.share_a_window
         for layer in earlier_layers:
             low = low_pass @ x.unflatten(0, (-1, packing.width))

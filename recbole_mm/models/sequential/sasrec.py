@@ -26,6 +26,8 @@ class SASRec(CausalModel[TransformerSettings]):
         X = LayerNorm(X + Dropout(CausalSelfAttention(X)))
         X = LayerNorm(X + Dropout(activation(X W_1 + b_1) W_2 + b_2))
     L   = the mean over all places t of -log softmax(X_t . v_i among all items), where i is the item at t + 1
+
+    With `n_negatives`, a sample stands for all items.
     """
 
     settings_class = TransformerSettings

@@ -1,5 +1,6 @@
 """The parts that SASRec and BSARec share. They work on the slots [T, d] of a `Packing`."""
 
+from collections.abc import Callable
 from typing import Literal, Self
 
 import torch
@@ -11,7 +12,13 @@ from recbole_mm import ops
 from recbole_mm.models.sequential.item_encoder import ItemSettings
 from recbole_mm.models.sequential.packing import Packing
 
-_ACTIVATIONS = {"gelu": F.gelu, "relu": F.relu, "swish": F.silu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "relu": F.relu,
+    "swish": F.silu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+}
 _UNREAD = -1e9  # a logit whose share of a softmax is 0
 
 

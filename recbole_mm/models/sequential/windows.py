@@ -26,11 +26,12 @@ def ordered_histories(config: Config, dataset: TrainingData) -> Ragged:
     if not dataset.is_ordered:
         raise UserError(
             f"{config['model']} needs a dataset that `prepare` has split by time, or by leave-one-out with times. "
-            "For one of RecBole's, set eval_args={split: {LS: valid_and_test}, order: TO} and load the time column."
+            "For one of RecBole's, set eval_args={split: {LS: valid_and_test}, order: TO} and load the time column. "
+            "Of two domains, choose one with the setting domain."
         )
     histories = dataset.histories()
     if histories.lengths.max(initial=0) < 2:
-        raise UserError(f"No user of {dataset.dataset_name} has two training events, so {config['model']} has no next.")
+        raise UserError(f"{config['model']} has nothing to learn: no user has two training events.")
     return histories
 
 
