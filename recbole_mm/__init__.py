@@ -11,7 +11,7 @@ from wrapt import register_post_import_hook
 
 from recbole_mm.errors import UserError
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0.dev0"
 
 _MODULES = {
     "Recommender": "serving.recommender",

@@ -166,7 +166,7 @@ def examples(signal, users=300):
 
 
 def fitted(given, needs_proof=True):
-    return fit_scorers(given, Plan(hidden_units=16, steps=100, judged_list=0, needs_proof=needs_proof))
+    return fit_scorers(given, Plan(hidden_units=16, judged_list=0, needs_proof=needs_proof))
 
 
 def scores(scorer, given):

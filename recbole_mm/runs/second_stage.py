@@ -34,6 +34,8 @@ from recbole_mm.training.signals import Neighbours, build_signals, with_other_do
 
 _NEIGHBOURS = 10  # by content, for a model that has no knn_k
 _MOST_EVENTS = 40_000  # of validation, that a scorer for the next event is fitted on
+_MOST_CANDIDATES = {NEXT_PERIOD: 1_500_000, NEXT_EVENT: 3_000_000}  # of all examples, which are held in memory
+_HIDDEN_UNITS = {NEXT_PERIOD: 16, NEXT_EVENT: 32}
 
 # The candidates from each of the sources in `reranking.candidates`.
 _WITHOUT_ORDER = {"first_stage": 100, "popular": 28}
@@ -129,17 +131,11 @@ class SecondStages:
     def _fit(self, stages: Stages, queries: Queries, sources: dict[str, int], judged_list: int | None) -> list[Scorer]:
         """On a log, each query has a list of new items (0) and one with repeats (1), of which one is judged."""
         sources = sources | _UNSOLD if self.has_learnt_content else sources
-        is_next_event = queries.question == NEXT_EVENT
-        most_candidates = 3_000_000 if is_next_event else 1_500_000
+        most_candidates = _MOST_CANDIDATES[queries.question]
         examples = gather_examples(stages, queries, sources, judged_list is not None, most_candidates)
         # A first stage without order knows nearly all that the second does, so there the second must prove itself.
         needs_proof = not queries.train.is_ordered
-        plan = (
-            Plan(32, 700, judged_list or 0, needs_proof)
-            if is_next_event
-            else Plan(16, 500, judged_list or 0, needs_proof)
-        )
-        scorers = fit_scorers(examples, plan)
+        scorers = fit_scorers(examples, Plan(_HIDDEN_UNITS[queries.question], judged_list or 0, needs_proof))
         outcome = "shows no gain, so the first stage's order stays" if scorers[0].is_neutral else "is kept"
         logger.debug(
             "The scorer for %s, fitted on %d examples, %s.", queries.question, len(examples.block.users), outcome

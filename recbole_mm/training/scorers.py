@@ -12,9 +12,11 @@ from recbole_mm.training.examples import Examples
 
 FOLDS = 3  # user u is in the fold u % FOLDS
 
-_CANDIDATES_PER_STEP = 20_000
+_CANDIDATES_PER_STEP = 10_000
+_PASSES = 12  # over the examples, if that takes a number of steps within these bounds:
+_FEWEST_STEPS, _MOST_STEPS = 200, 800
 _RATE = 0.02
-_PRIOR = 20.0  # how firmly the weights keep to the first stage's order, in labels' worth of evidence
+_PRIOR = 10.0  # how firmly the weights keep to the first stage's order, in labels' worth of evidence
 _SAMPLED_EXAMPLES = 500  # over which the features are standardised
 _JUDGED_PLACES = 20
 _FEWEST_FOR_PROOF = 30  # examples
@@ -22,7 +24,6 @@ _FEWEST_FOR_PROOF = 30  # examples
 
 class Plan(NamedTuple):
     hidden_units: int
-    steps: int
     judged_list: int  # the one of an example's lists that the run serves by default
     needs_proof: bool  # whether the network must show a gain, or only no loss
 
@@ -76,7 +77,8 @@ class _Fit:
 
         L = the sum over lists with n hits of -n^-1/2 sum_hits log softmax(score) + prior / 2 * |weights - neutral|^2
         """
-        n_examples, n_lists, steps = *self.lists.shape[:2], self.plan.steps
+        n_examples, n_lists = self.lists.shape[:2]
+        steps = int(np.clip(_PASSES * n_examples // self.batch_size, _FEWEST_STEPS, _MOST_STEPS))
         hit_weights = self.hits.sum(2).clamp_min(1).rsqrt() / n_lists  # [N, L]
         is_seen = self.folds != torch.arange(FOLDS)[:, None]  # [FOLDS, N]
         evidence = (is_seen * (hit_weights * self.hits.sum(2)).sum(1)).sum(1)
