@@ -118,6 +118,25 @@ def test_no_event_at_or_after_a_querys_time_changes_its_list_or_what_was_fitted(
     assert ours != theirs
 
 
+def test_the_rest_of_its_basket_is_not_in_an_events_history():
+    """Each basket holds one random item twice, so only a look into the basket could foresee its second line."""
+    rng = np.random.default_rng(0)
+    baskets = pd.DataFrame({"user_id": rng.integers(40, size=600), "item_id": rng.integers(300, size=600)})
+    baskets["timestamp"] = visits.END + 3600 * np.arange(600)
+    recbole_mm.prepare(baskets.loc[baskets.index.repeat(2)], "baskets")
+    result = visits.train("run", "RecentlyTaken", "baskets", question="next_event", topk=[1, 10])
+    assert result["test_result"]["recall@1"] < 0.1
+
+
+def test_a_log_of_two_domains_is_tested_after_its_pilot():
+    log = visits.log()
+    recbole_mm.prepare(
+        log.assign(domain=np.where(log["item_id"].map(cluster) % 2, "odd", "even")), "both", domains="odd,even"
+    )
+    sizes = visits.train("run", "RecentPop", "both")["data"]
+    assert all(sizes[domain][split] > 0 for domain in ("source", "target") for split in ("train", "valid", "test"))
+
+
 @pytest.mark.parametrize("model", ["MMBlend", "WhatFollows"])
 def test_under_leave_one_out_the_tests_history_includes_the_validation_item(model):
     """One of three items follows each item. So without the validation item, one of nine would be the test's."""

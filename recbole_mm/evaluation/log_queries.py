@@ -56,17 +56,22 @@ def hides_own_items(log: Log, is_repeatable: bool) -> bool:
 
 
 def next_event_queries(loader: AbstractDataLoader, limit: int | None) -> Queries:
-    """A list for each event of a period whose user has any before it, from that history. At most `limit` are taken."""
+    """A list for each event of a period whose user has any at an earlier time, from that history.
+
+    Other events at its own time, such as the rest of its basket, are not known yet. At most `limit` are taken.
+    """
     log = _log_of(loader)
     later = log.later(phase_of(loader))
     by_user = later.users.argsort(stable=True)
     users, items, times, weights, kinds, is_in_phase = (column[by_user] for column in later)
 
+    offsets = np.append(np.flatnonzero(np.diff(users, prepend=users[:1] - 1)), len(users))
+    events = Histories(offsets, items, times, weights, kinds)
+
     # A request would skip the items that the run does not know, so no history has them.
     is_known = items > 0
-    known = Histories(np.array([0, len(items)]), items, times, weights, kinds).where(is_known)
-    stops = is_known.cumsum() - is_known  # for each event, the known ones before it
-    starts = stops[users.searchsorted(users)]  # and those before its user's first
+    known, known_before = events.where(is_known), is_known.cumsum() - is_known
+    starts, stops = known_before[offsets[events.owners]], known_before[events.moment_starts()]
 
     has_history = (users > 0) | (stops > starts)
     is_asked = is_in_phase & has_history & log.kinds.are_targets(kinds)

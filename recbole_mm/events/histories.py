@@ -45,6 +45,14 @@ class Histories(Ragged):
             return both
         return both.rearranged(both.offsets, np.lexsort((both.times, both.owners)))
 
+    def moment_starts(self) -> np.ndarray:
+        """For each event, the position of its user's first event at the same time, as in one basket or on one day."""
+        positions = np.arange(len(self.items))
+        if self.times is None:
+            return positions
+        is_first = (positions == self.offsets[self.owners]) | (np.diff(self.times, prepend=np.nan) != 0)
+        return np.maximum.accumulate(np.where(is_first, positions, 0))
+
     def pairs(self) -> "Pairs":
         offsets, last_events, first_events, of_event = _pairs(self.offsets, self.items)
         return Pairs(Ragged(offsets, self.items[last_events]), first_events, last_events, of_event)

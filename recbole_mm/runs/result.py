@@ -17,7 +17,7 @@ from recbole_mm.evaluation.judge import Judge
 from recbole_mm.evaluation.protocol import describe_protocol
 from recbole_mm.evaluation.query_metrics import query_values
 from recbole_mm.evaluation.ranking import Metrics, Ranking
-from recbole_mm.io.domains import MAIN, columns, flattened
+from recbole_mm.io.domains import MAIN, columns, flattened, unflattened
 from recbole_mm.io.run_folder import FORMAT
 from recbole_mm.runs.update import Update
 from recbole_mm.training.experiment import Data
@@ -143,7 +143,11 @@ def after_pilot(result: Result, pilot: Mapping[str, Any]) -> Result:
         return result | {"protocol": protocol} | ({"outlook": pilot["outlook"]} if "outlook" in pilot else {})
     of_the_course = "epochs", "stopped_early", "protocol"
     validation = {key: value for key, value in pilot.items() if "best_valid" in key or key in of_the_course}
-    return result | validation | {"data": result["data"] | {key: pilot["data"][key] for key in ("train", "valid")}}
+    sizes = {
+        domain: own | {split: unflattened(pilot["data"])[domain][split] for split in ("train", "valid")}
+        for domain, own in unflattened(result["data"]).items()
+    }
+    return result | validation | {"data": flattened(sizes)}
 
 
 def after_update(result: Result, update: Update) -> Result:
