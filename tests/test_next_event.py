@@ -103,8 +103,10 @@ def test_no_event_at_or_after_a_querys_time_changes_its_list_or_what_was_fitted(
     other = pd.concat([log[:row], other[row:]])
     other.loc[row, "user_id"] = log["user_id"][row]
     assert other["item_id"][row] != log["item_id"][row]
+    items = visits.catalogue()  # with titles of their own, since rounding would order unsold items of one title
+    items["title"] += [f" line{int(item[1:]) % 11}" for item in items["item_id"]]
     for name, events in (("one", log), ("other", other)):
-        visits.prepare(events, name)
+        visits.prepare(events, name, items)
         visits.train(name, name=name, question="next_event")
 
     for file in ("pilot/scorers.npz", "signals.npz", "content.npz", "vectors.npz"):
