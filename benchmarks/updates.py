@@ -17,7 +17,7 @@ import pandas as pd
 import recbole_mm
 
 GROWTH = 1.02  # of the log, from one update to the next
-LONGEST_CHAIN = 11  # one more such update would train afresh
+LONGEST_CHAIN = 10  # one more such update would train afresh
 OF_ITEMS = {"items", "item_key", "text_columns", "text_encoder", "images"}
 PAIR = ["user_id", "item_id"]
 
@@ -63,12 +63,14 @@ def main():
     arguments, flags = parser.parse_known_args()
     with TemporaryDirectory() as scratch:
         nights = Nights(scratch, arguments.log, dict(flag.removeprefix("--").split("=", 1) for flag in flags))
-        for n_updates in (LONGEST_CHAIN, 1):
-            run, seconds = nights.train(n_updates)
-            for nights_ago in reversed(range(n_updates)):
-                run, seconds = nights.train(nights_ago, run)
-            nights.report(f"After update {n_updates}", run, seconds)
-        nights.report("Trained afresh", *nights.train(0))
+        run, seconds = nights.train(LONGEST_CHAIN + 1)
+        for nights_ago in range(LONGEST_CHAIN, 0, -1):
+            run, seconds = nights.train(nights_ago, run)
+        nights.report(f"After {LONGEST_CHAIN} updates in a row", run, seconds)
+        run, seconds = nights.train(1)
+        nights.report("Trained afresh on the same events", run, seconds)
+        nights.report("One update of that run", *nights.train(0, run))
+        nights.report("Trained afresh on the same events", *nights.train(0))
 
 
 if __name__ == "__main__":

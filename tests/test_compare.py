@@ -17,10 +17,10 @@ from recbole_mm import UserError
 from recbole_mm.cli import main
 from recbole_mm.comparison.report.significance import holm, paired_test
 from recbole_mm.config import registry
+from recbole_mm.evaluation.judge import Judge
 from recbole_mm.io.escaping import write_csv
 from recbole_mm.io.shipped import PROPERTIES
 from recbole_mm.models.multimodal.freedom import FREEDOM
-from recbole_mm.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -149,13 +149,13 @@ def test_two_domains(settings):
 
 @pytest.mark.parametrize("protocol", ["recbole", "paper"])
 def test_sampled_candidates_are_the_same_for_all(settings, monkeypatch, protocol):
-    def evaluate(trainer, *args, stock=Trainer.evaluate):
-        result = stock(trainer, *args)
-        candidates.append(trainer.rankings["main"].queries.candidates.toarray().tobytes())
-        return result
+    def rankings(judge, loader, stock=Judge.rankings):
+        found = stock(judge, loader)
+        candidates.append(found["main"].queries.candidates.toarray().tobytes())
+        return found
 
     candidates = []
-    monkeypatch.setattr(Trainer, "evaluate", evaluate)
+    monkeypatch.setattr(Judge, "rankings", rankings)
     given = settings | {"eval_args": {"mode": "uni30"}, "protocol": protocol}
     recbole_mm.compare(["Pop", "BPR"], "planted", None, given, seeds=[1, 2])
     assert len(candidates) == 4 and len(set(candidates)) == 1

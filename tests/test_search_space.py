@@ -54,7 +54,7 @@ def test_every_model_has_a_default_space_that_holds_its_defaults():
     for model in set(registry.model_names()) - {"RaCT"}:
         config = UserConfig(model, "ml-100k")
         space = model_space(config, ())
-        assert bool(space.ranges) == (model not in ("Pop", "Random"))
+        assert bool(space.ranges) == (model not in ("Pop", "Random", "RecentlyTaken"))
         assert {name: config[name] for name in space.ranges} in space
     assert "learning_rate" not in model_space(UserConfig("BPR", "ml-100k"), ["learning_rate"]).ranges
 

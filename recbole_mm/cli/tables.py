@@ -34,7 +34,7 @@ def result_table(result: Result) -> str:
             rows.append({"": split if domain == MAIN else f"{split} {domain}", **metrics})
     for domain, errors in _by_domain(result, "test_standard_errors"):
         rows.append({"": f"  {labelled(domain, 'standard error')}", **errors})
-    shown_groups = {}
+    shown_groups: dict[str, str] = {}
     for domain, groups in _by_domain(result, "test_groups"):
         rows += [{"": f"  {labelled(domain, name)}", **metrics} for name, metrics in groups.items() if metrics]
         shown_groups |= {name: GROUPS[name] for name, metrics in groups.items() if metrics}

@@ -71,6 +71,7 @@ def next_event_queries(loader: AbstractDataLoader, limit: int | None) -> Queries
     # A request would skip the items that the run does not know, so no history has them.
     is_known = items > 0
     known, known_before = events.where(is_known), is_known.cumsum() - is_known
+    # An event's history is a span of `known`: from its user's first event, up to the first at its own time.
     starts, stops = known_before[offsets[events.owners]], known_before[events.moment_starts()]
 
     has_history = (users > 0) | (stops > starts)

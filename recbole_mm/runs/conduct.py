@@ -98,7 +98,7 @@ def _with_pilot(final: Task, holdout: str, datasets: dict[str, Domains]) -> Resu
     if not final.is_final:
         return pilot | {"output_dir": str(folder.path)}
 
-    # The final model has the pilot's settings, those that were chosen for the data included.
+    # Training has written into `settings` what it chose for the pilot's data, so the final model gets the same.
     whole_run = settings | {"holdout": final.settings["holdout"]}
     if has_exact_epochs:
         whole_run["epochs"] = final.settings["epochs"] or settings["epochs"]

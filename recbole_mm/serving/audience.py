@@ -1,6 +1,7 @@
 """The people of one request: what the run knows of them, the events that they bring, and what their lists leave out."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Self
@@ -10,6 +11,7 @@ import numpy as np
 from recbole_mm.bundle.encoders import ModelEncoder
 from recbole_mm.bundle.people import People
 from recbole_mm.errors import UserError, listing
+from recbole_mm.events.histories import Histories
 from recbole_mm.events.ragged import Ragged
 from recbole_mm.serving import fresh_events
 from recbole_mm.serving.given_events import GivenEvents
@@ -42,7 +44,7 @@ class Audience:
         people = run.stages.people(run.numbering.people(names))
         audience = cls(names, people, run.hidden_for(people.numbers, exclude))
         if given is not None:
-            audience = audience._with_events(run, given, exclude, unknown, people)
+            audience = audience._with_events(run, given, exclude, unknown, people, fresh_events.as_fresh)
         unknown.note("users", "user", list(compress(names, audience.people.are_anonymous)), "get what is popular")
         if untrained := list(compress(names, (people.numbers >= 0) & ~audience.people.have_history)):
             logger.warning(
@@ -57,11 +59,18 @@ class Audience:
         strangers = run.stages.people(np.full(len(given.names), -1))
         audience = cls(given.names, strangers, run.hidden_for(strangers.numbers, exclude))
         namesakes = run.stages.people(run.numbering.people(given.names))
-        return audience._with_events(run, given, exclude, unknown, namesakes)
+        return audience._with_events(run, given, exclude, unknown, namesakes, fresh_events.as_whole)
 
     def _with_events(
-        self, run: OpenedRun, given: GivenEvents, exclude: str, unknown: UnknownIds, stored: People
+        self,
+        run: OpenedRun,
+        given: GivenEvents,
+        exclude: str,
+        unknown: UnknownIds,
+        stored: People,
+        complete: Callable[..., Histories],
     ) -> Self:
+        """`complete` fills in what the `given` events lack, such as times, from the `stored` ones."""
         if not given.items:
             return self
         if isinstance(run.stages.first.encoder, ModelEncoder):
@@ -80,7 +89,6 @@ class Audience:
         events = fresh_events.numbered(run.bundle, given, owners, items, len(self.names))
         of_other_domain = fresh_events.numbered(run.bundle, given, owners, other_items, len(self.names))
         positives, rejected = events.where(events.weights > 0), events.where(events.weights <= 0)
-        complete = fresh_events.as_fresh if stored is self.people else fresh_events.as_whole
         people = self.people.with_events(
             complete(run.bundle, positives, stored.histories), of_other_domain.where(of_other_domain.weights > 0)
         )
