@@ -2,8 +2,8 @@
 
     python benchmarks/updates.py orders.csv --items=products.csv --text_encoder=tfidf
 
-Further options are those of `prepare`. The log's last tenth is held out. Each run makes a list for each of its users, of
-what is new to them, and these are scored by NDCG@20. Times are of the processor, without start-up and `prepare`.
+Further options are those of `prepare`. The log's last tenth is held out. Each run makes a list for each of its users,
+of what is new to them, and these are scored by NDCG@20. Times are of the processor, without start-up and `prepare`.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import pandas as pd
 import recbole_mm
 
 GROWTH = 1.02  # of the log, from one update to the next
-LONGEST_CHAIN = 10  # one more such update would train afresh
+LONGEST_CHAIN = 4  # one more such update would train afresh
 OF_ITEMS = {"items", "item_key", "text_columns", "text_encoder", "images"}
 PAIR = ["user_id", "item_id"]
 

@@ -116,8 +116,8 @@ def much_newer_log():
             {"name": "other"},
             "its content comes from another encoder",
         ),
-        ({"events": much_newer_log()}, {}, "over 25% of the events have changed"),
-        ({"events": much_newer_log()[1200:]}, {}, "over 25% of the events have changed"),
+        ({"events": much_newer_log()}, {}, "over 10% of the events have changed"),
+        ({"events": much_newer_log()[1200:]}, {}, "over 10% of the events have changed"),
     ],
 )
 def test_where_the_earlier_run_does_not_fit_it_trains_afresh_and_says_why(caplog, preparation, settings, reason):

@@ -35,7 +35,7 @@ from recbole_mm.training import checkpoint
 _EPOCH_SHARE = 0.2  # of the full training's epochs
 _RATE_SHARE = 0.5  # of its learning rate
 _MOST_UPDATES = 30  # in a row
-_MOST_NEW_EVENTS = 0.25  # as a share of those of the full training
+_MOST_NEW_EVENTS = 0.1  # as a share of those of the full training. The scorers age, and with twice that lost 5%
 _FREE_TO_CHANGE = {"seed", "nproc"}
 _OF_ONE_SPACE = ("encoders", "spaces")  # of a recipe
 
