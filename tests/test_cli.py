@@ -39,7 +39,8 @@ def test_a_run_writes_its_folder_and_nothing_else(data_path, capsys):
     [
         ("--model=FREDOM", "Did you mean 'FREEDOM'?"),
         ("--model=lightgcn", "Did you mean 'LightGCN'?"),
-        ("--model=BERT4Rec", "neither a general recommender"),
+        ("--model=BERT4Rec", "split by time"),
+        ("--model=DeepFM", "neither a general recommender"),
         ("--model=DisenCDR", "needs two domains"),
         ("--dataset=plantd", "Did you mean 'planted'?"),
         ("--dataset=clothing", "drive.google.com"),

@@ -208,5 +208,5 @@ def test_new_rows_and_pictures_are_encoded_as_prepare_encoded_the_rest(monkeypat
     recommender = recbole_mm.Recommender(Path(run).absolute())
     monkeypatch.chdir("elsewhere")
     found, expected = recommender.with_item_files(["more.csv", "photos"]), recommender.with_items(ready)
-    np.testing.assert_allclose(found.vectors.items, expected.vectors.items, atol=1e-4)
+    np.testing.assert_allclose(found.stages.first.items, expected.stages.first.items, atol=1e-4)
     assert found.item_ids[-1] == "new"

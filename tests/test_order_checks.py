@@ -41,8 +41,8 @@ def own_registry(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_fits(monkeypatch):
-    fit = second_stage.fit_scorers
-    monkeypatch.setattr(second_stage, "fit_scorers", lambda examples, plan: fit(examples, plan._replace(steps=20)))
+    for bound in ("_FEWEST_STEPS", "_MOST_STEPS"):
+        monkeypatch.setattr(f"recbole_mm.training.scorers.{bound}", 20)
 
 
 def test_the_example_is_short_and_passes_all_checks():

@@ -246,7 +246,7 @@ def test_the_summary_exposes_misaligned_vectors():
 def test_without_the_extra(monkeypatch):
     monkeypatch.setattr(encoders, "find_spec", lambda name: None)
     products().to_csv("items.csv", index=False)
-    assert "fell back to scikit-learn" in str(prepare(items="items.csv"))
+    assert "numbers from tfidf" in str(prepare(items="items.csv"))
     for options in ({"items": "items.csv", "text_encoder": "some/model"}, {"images": "."}):
         with pytest.raises(UserError, match=r"\.\[encoders\]"):
             prepare(dataset="other", **options)

@@ -20,7 +20,7 @@ from recbole_mm import UserError
 from recbole_mm.config import registry
 from recbole_mm.config.entry import UserConfig, stored_settings
 from recbole_mm.models.multimodal.grcn import GRCN
-from recbole_mm.training.trainer import Trainer
+from recbole_mm.runs import result as results
 from recbole_mm.tuning.search import Plan, Search
 from recbole_mm.tuning.shared import Datasets
 from recbole_mm.tuning.space import read_space
@@ -66,8 +66,8 @@ def test_a_search_over_two_nodes_in_which_validation_wins(tmp_path, monkeypatch)
     assert good["best_valid_score"] > poor["best_valid_score"]
     assert good["test_result"]["recall@20"] < poor["test_result"]["recall@20"]
 
-    scored, evaluate, next_trial = [], Trainer.evaluate, Search.next_trial
-    monkeypatch.setattr(Trainer, "evaluate", lambda *args: scored.append(1) or evaluate(*args))
+    scored, evaluate, next_trial = [], results.tested, Search.next_trial
+    monkeypatch.setattr(results, "tested", lambda *args: scored.append(1) or evaluate(*args))
     # No worker can read the dataset's files.
     monkeypatch.setattr(Search, "next_trial", lambda self: shutil.rmtree(tmp_path / "odd", True) or next_trial(self))
     options = {"params_file": params(tmp_path, "learning_rate choice [1e-6,0.05,1e30,-1]"), "output_dir": "out"}

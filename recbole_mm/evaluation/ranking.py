@@ -93,6 +93,7 @@ class Ranker:
             for own, collector in zip(lists, collectors, strict=False):
                 scores = torch.full((len(rows), n_items), -torch.inf)
                 scores.scatter_(1, own, -torch.arange(n_items - 1.0).expand_as(own))[:, 0] = -torch.inf
+                scores = scores.to(self.config["device"])
                 positives = entries(some.positives, slice(0, len(rows)), n_items, scores.device)
                 collector.eval_batch_collect(scores, None, *positives)
         return collectors[: len(lists)]

@@ -20,7 +20,6 @@ from recbole_mm.preparation.spaces import space_of
 if TYPE_CHECKING:
     import torch
 
-TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
 TFIDF = "tfidf"
 INSTALL = 'pip install ".[encoders]" in the checkout of recbole_mm'
@@ -32,12 +31,8 @@ _IMAGES_PER_BLOCK = 128
 T = TypeVar("T")
 
 
-def installed(kind: str) -> bool:
-    return all(find_spec(module) for module in _MODULES[kind])
-
-
 def require(kind: str) -> None:
-    if not installed(kind):
+    if not all(find_spec(module) for module in _MODULES[kind]):
         raise UserError(f"A pretrained {kind} encoder needs the `encoders` extra: {INSTALL}")
 
 

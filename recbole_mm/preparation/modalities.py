@@ -97,12 +97,10 @@ class Encoding:
 
     def _text(self) -> Encoded:
         options, texts = self.options, self.content.texts
-        name = str(options.text_encoder or (encoders.TEXT_ENCODER if encoders.installed("text") else encoders.TFIDF))
+        name = str(options.text_encoder or encoders.TFIDF)
         keys, arrays = spaces.content_keys(texts), Arrays()
         if name == encoders.TFIDF:
             encoder, arrays = self._tfidf(keys)
-            if not options.text_encoder:
-                self.note(f"Text fell back to scikit-learn's TF-IDF. For a pretrained encoder: {encoders.INSTALL}")
         else:
             encoder = encoders.text_encoder(name, encoders.choose_device(options.device), options.batch_size)
         vectors = self._vectors("text", encoder, {item: text for item, text in enumerate(texts) if text}, keys)

@@ -139,7 +139,7 @@ class Options(BaseModel):
     )
     split_seed: int = Field(2020, ge=0, lt=2**63, description="the seed of a random split")
 
-    text_encoder: str | Path | None = Field(None, description="a sentence-transformers model or folder, or tfidf")
+    text_encoder: str | Path | None = Field(None, description="tfidf (the default), or a sentence-transformers model")
     image_encoder: str | Path | None = Field(None, description="a Hugging Face vision model or folder")
     encode_afresh: bool = Field(False, description="with --overwrite: reuse neither vectors nor the fitted TF-IDF")
     batch_size: int = Field(32, ge=1, description="items encoded at a time")
