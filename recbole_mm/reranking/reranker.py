@@ -69,7 +69,7 @@ class Reranker:
         priors = scorer.unsold_priors(self.facts.newness)
         scale = drawing.standardise(self.facts, scores)
         forbid(scores)
-        if given is None or not len(given):  # with none given, all are forbidden, and none is drawn
+        if given is None or not len(given):  # if it is empty, `forbid` has left nothing to draw
             candidates = drawing.draw(scorer.sources, self.facts, behaviour, scores, scale, priors)
         else:
             candidates = drawing.draw_all(scores, given, scale)

@@ -51,7 +51,8 @@ class Scorer:
         """What to add to the score of each unsold item, so that more of them do not get more of the lists.
 
         Scores are logarithms of odds, and the network has learnt what share of the events goes to unsold items.
-        Undated items are as likely to sell as those that it was fitted among, and new ones as those that did sell.
+        An undated item counts as an average unsold item of validation. A new one counts as one of those that went on
+        to sell, which raises its odds by up to `n_unsold / n_unsold_taken`.
         If there are more of either now, they divide the same share. Stale items are no candidates.
         """
         priors = np.where(newness == STALE, -np.inf, 0).astype(np.float32)

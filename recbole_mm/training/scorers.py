@@ -1,4 +1,4 @@
-"""Fitting the second stage's network on validation, so that no user's own labels decide how it is judged."""
+"""Fitting the second stage's network on validation. Each user is judged by a network that only others trained."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ _FEWEST_FOR_PROOF = 30  # examples
 
 class Plan(NamedTuple):
     hidden_units: int
-    judged_list: int  # the one of an example's lists that the run serves by default
+    judged_list: int  # which of an example's masks of candidates matches how the run recommends by default
     needs_proof: bool  # whether the network must show a gain, or only no loss
 
 
@@ -140,7 +140,8 @@ class _Fit:
 def fit_scorers(examples: Examples, plan: Plan) -> list[Scorer]:
     """Return the scorer to serve, and then for each fold one that has seen no label of its users.
 
-    The first is the mean of the others. All are neutral unless validation speaks for them.
+    The first is the mean of the others. All keep the first stage's order unless NDCG rises on the users that each has
+    not seen, by a standard error if the plan `needs_proof`, and recall falls by a standard error at most.
     """
     users = examples.block.users
     has_enough = len(set(users % FOLDS)) > 1 and (len(users) >= _FEWEST_FOR_PROOF or not plan.needs_proof)
