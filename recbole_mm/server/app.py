@@ -62,7 +62,7 @@ def create_app(live: Live, token: str, trace_path: Path | None = None) -> ASGIAp
         state = live.state
         return Health(
             status="stale" if state.problem else "ok",
-            reason=live.without_folders(state.problem) or None,
+            reason=live.without_folders(state.problem) if state.problem else None,
             run=state.loaded.name,
             pinned=state.is_pinned,
             model=state.loaded.model,
