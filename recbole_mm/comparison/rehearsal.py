@@ -5,7 +5,8 @@ from recbole_mm.config.layers import RunConfig
 from recbole_mm.config.merging import Values
 from recbole_mm.datasets.two_domains import Domains
 from recbole_mm.errors import OutOfMemory, UserError
-from recbole_mm.models.contract import Model
+from recbole_mm.evaluation.ranking import list_length
+from recbole_mm.runs.second_stage import check_has_vectors
 from recbole_mm.training.experiment import build_model, load_data
 from recbole_mm.training.footprint import check_footprint
 from recbole_mm.training.logs import silenced
@@ -16,11 +17,8 @@ from recbole_mm.tuning.shared import Datasets
 def _check_settings(config: RunConfig, dataset: Domains) -> None:
     """Those that a run would refuse only after it has begun."""
     check_nproc(config)
-    if config["second_stage"] and config.model_class.vectors is Model.vectors:
-        raise UserError(f"Setting second_stage: {config['model']} has no user and item vectors for it to build on.")
-    n_items = min(part.item_num - 1 for part in dataset.domains.values())
-    if max(config["topk"]) > n_items:
-        raise UserError(f"Setting topk={config['topk']}: there are only {n_items} items.")
+    check_has_vectors(config, config.model_class)
+    list_length(config, min(part.item_num - 1 for part in dataset.domains.values()))
 
 
 def _is_fitted_when_built(config: RunConfig) -> bool:

@@ -34,6 +34,13 @@ class Ranking:
     first_stage: "Ranking | None" = None  # the same without the second stage, if there is one
 
 
+def list_length(config: RunConfig, n_items: int) -> int:
+    """The largest of `topk`, which is refused if there are fewer items."""
+    if max(config["topk"]) > n_items:
+        raise UserError(f"Setting topk={config['topk']}: there are only {n_items} items.")
+    return max(config["topk"])
+
+
 class Ranker:
     """Gives the numbers of RecBole's `Trainer.evaluate` for every ranking metric."""
 
@@ -43,10 +50,7 @@ class Ranker:
         self.needs = Collector(config).register.need
 
     def _length(self, queries: Queries) -> int:
-        k, n_items = max(self.config["topk"]), queries.train.item_num - 1
-        if k > n_items:
-            raise UserError(f"Setting topk={self.config['topk']}: there are only {n_items} items.")
-        return k
+        return list_length(self.config, queries.train.item_num - 1)
 
     def by_model(self, model: Predictor, queries: Queries) -> Ranking:
         collector = Collector(self.config) if self.needs("rec.meanrank") else None

@@ -46,11 +46,15 @@ _UNSOLD = {"unsold": 20}
 logger = logging.getLogger(__name__)
 
 
+def check_has_vectors(config: RunConfig, model_class: type[Model]) -> None:
+    if config["second_stage"] and model_class.vectors is Model.vectors:
+        raise UserError(f"Setting second_stage: {config['model']} has no user and item vectors for it to build on.")
+
+
 def takes_second_stage(config: RunConfig, model: Model, has_validation: bool) -> bool:
+    check_has_vectors(config, type(model))
     if not config["second_stage"]:
         return False
-    if type(model).vectors is Model.vectors:
-        raise UserError(f"Setting second_stage: {config['model']} has no user and item vectors for it to build on.")
     if has_validation and config["eval_step"] and config["eval_type"] == EvaluatorType.RANKING:
         return True
     logger.warning("There is no validation by ranking to fit a second stage on, so the run has none.")
